@@ -1,0 +1,3 @@
+"""The Markov chain distribution and priors for its transition matrix."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""A model's exact distribution and a step's exact transition matrix."""
+
+__all__: list[str] = []

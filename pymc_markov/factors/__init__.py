@@ -1,0 +1,1 @@
+"""Read a PyMC model into a factor graph over its discrete sites."""

@@ -1,0 +1,1 @@
+"""Numba loops on plain arrays. Nothing here knows about PyMC."""

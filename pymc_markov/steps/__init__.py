@@ -1,0 +1,3 @@
+"""PyMC step methods for discrete variables."""
+
+__all__: list[str] = []
