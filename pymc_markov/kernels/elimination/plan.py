@@ -1,0 +1,190 @@
+"""One plan for a whole factor graph, which hands each component to the method that suits it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pymc_markov.kernels.elimination.buckets import bucket_part
+from pymc_markov.kernels.elimination.chains import chain_part
+from pymc_markov.kernels.elimination.independent import independent_part
+from pymc_markov.kernels.elimination.merging import multiplicities
+from pymc_markov.kernels.elimination.ordering import MAX_ENTRIES
+from pymc_markov.kernels.elimination.part import Factors, Part
+from pymc_markov.kernels.elimination.structure import GENERAL, Structure, interaction_graph
+from pymc_markov.kernels.family import Family, Floats, Ints
+
+
+class Elimination:
+    """Exact inference for the law that is proportional to the product of some factors.
+
+    The plan depends only on the structure. Each method takes the families' tables of log values.
+
+    Parameters
+    ----------
+    sizes
+        The number of states of each site.
+    families
+        The factors.
+
+    Raises
+    ------
+    ValueError
+        If the intermediate tables would not fit in memory.
+
+    Examples
+    --------
+    Three bits, whose neighbours must differ:
+
+    >>> pairs = Family(np.array([[0, 1], [1, 2]]), (2, 2), np.zeros(2, int), 1)
+    >>> tables = [np.array([[-np.inf], [0.0], [np.log(2)], [-np.inf]])]
+    >>> plan = Elimination([2, 2, 2], [pairs])
+    >>> round(math.exp(plan.log_normalizer(tables)), 9)
+    4.0
+    """
+
+    def __init__(self, sizes: ArrayLike, families: Sequence[Family]) -> None:
+        self.sizes = np.asarray(sizes, np.int64)
+        self.families = list(families)
+        self.table_shapes = [(math.prod(one.shape), one.n_columns) for one in families]
+        self._offsets = np.cumsum([0, *map(math.prod, self.table_shapes)]).tolist()
+        self._factors = list(map(_locate, families, self._offsets))
+        graph = interaction_graph(self.sizes, [group.scopes for group in self._factors])
+        self._structure = structure = Structure(self.sizes, graph)
+        if structure.memory.sum() > MAX_ENTRIES:
+            worst = structure.memory.argmax()
+            raise ValueError(
+                f"Exact elimination would need tables of {structure.memory.sum():.3g} entries or "
+                f"more, and the limit is {MAX_ENTRIES:.3g}. The costliest group of connected sites "
+                f"has {(structure.labels == worst).sum()} of them. Sample these instead."
+            )
+
+    def log_normalizer(self, tables: Sequence[Floats]) -> float:
+        """Return the log of the sum over all states: ``-inf`` if none is feasible."""
+        return self._accumulate(self._flatten(tables)[0], np.empty(0))
+
+    def gradient(self, tables: Sequence[Floats]) -> tuple[float, list[Floats]]:
+        """Return the log normaliser and its gradient, which is zero unless it is finite.
+
+        The gradient is each factor's marginal law, summed over the factors that share a column.
+        """
+        out = np.zeros(self._offsets[-1])
+        log_normalizer = self._accumulate(self._flatten(tables)[0], out)
+        if not math.isfinite(log_normalizer):
+            out[:] = 0
+        ranges = zip(self._offsets, self._offsets[1:], self.table_shapes, strict=False)
+        return log_normalizer, [out[start:stop].reshape(shape) for start, stop, shape in ranges]
+
+    def marginals(self, tables: Sequence[Floats]) -> Floats:
+        """Return each site's law, padded with zeros to the shape ``(sites, largest size)``."""
+        probed, n_own = self._probed, len(self.families)
+        log_normalizer, laws = probed.gradient(
+            [*tables, *map(np.zeros, probed.table_shapes[n_own:])]
+        )
+        if not math.isfinite(log_normalizer):
+            raise _infeasible()
+        marginals = np.zeros((self.sizes.size, self.sizes.max(initial=0)))
+        for probe, law in zip(probed.families[n_own:], laws[n_own:], strict=True):
+            marginals[probe.scopes[:, 0], : len(law)] = (law / law.sum(axis=0)).T
+        return marginals
+
+    def sample(self, tables: Sequence[Floats], rng: np.random.Generator, draws: int = 1) -> Ints:
+        """Return independent joint draws, of shape ``(draws, sites)``.
+
+        Tables may have a leading axis of length ``draws``, to give each draw its own.
+        """
+        return self._fill_states(tables, rng.random((draws, self.sizes.size)), maximize=False)
+
+    def most_probable(self, tables: Sequence[Floats]) -> Ints:
+        """Return a joint state of the highest probability."""
+        return self._fill_states(tables, np.zeros((1, self.sizes.size)), maximize=True)[0]
+
+    @cached_property
+    def merged_parts(self) -> list[Part]:
+        """The parts that give the normaliser: equal components appear once, with a weight."""
+        if not self.sizes.size:
+            return []
+        labels, ranks = self._structure.labels, self._structure.ranks
+        return list(self._lay_out(multiplicities(self.sizes, self._factors, labels, ranks)))
+
+    @cached_property
+    def _parts(self) -> list[Part]:
+        return list(self._lay_out(np.ones(self.sizes.size)))
+
+    @cached_property
+    def _probed(self) -> "Elimination":
+        """This plan with one more factor on each site, whose gradient is that site's law."""
+        groups = [(int(size), np.flatnonzero(self.sizes == size)) for size in np.unique(self.sizes)]
+        probes = [Family(at[:, None], (size,), np.arange(at.size), at.size) for size, at in groups]
+        return Elimination(self.sizes, self.families + probes)
+
+    def _lay_out(self, weights: Floats) -> Iterator[Part]:
+        """Group the sites of positive weight by method, and by what that method needs equal."""
+        structure = self._structure
+        orders = structure.orders[structure.labels]
+        base = self.sizes.max(initial=0) + 1
+        kinds = np.where(orders == GENERAL, GENERAL, orders * base + self.sizes)
+        for kind in np.unique(kinds[weights > 0]):
+            chosen = (kinds == kind) & (weights > 0)
+            factors = [group.select(chosen[group.scopes[:, 0]]) for group in self._factors]
+            factors = [group for group in factors if group.columns.size]
+            order, size = divmod(int(kind), int(base))
+            sites = np.flatnonzero(chosen)
+            if kind == GENERAL:
+                sites, separators, _ = structure.ordering
+                sites, separators = sites[chosen[sites]], separators[chosen[separators[:, 0]]]
+                yield bucket_part(sites, separators, self.sizes, factors, weights)
+            elif order == 0:
+                yield independent_part(sites, size, factors, weights)
+            else:
+                sites = sites[np.lexsort([structure.ranks[sites], structure.labels[sites]])]
+                starts = np.r_[np.flatnonzero(structure.ranks[sites] == 0), sites.size]
+                yield chain_part(sites, starts, size, order, factors, weights)
+
+    def _flatten(self, tables: Sequence[Floats], draws: int = 1) -> Floats:
+        """Return all entries as one row, or as one row per draw if the tables differ by draw."""
+        shapes = [table.shape for table in tables]
+        if shapes == self.table_shapes and shapes:
+            return np.concatenate(tables, axis=None, dtype=np.float64)[None]
+        if [
+            shape[1:] if shape[:-2] == (draws,) else shape for shape in shapes
+        ] != self.table_shapes:
+            raise ValueError(f"The tables must have shapes {self.table_shapes}, got {shapes}.")
+        entries = np.empty((max(draws, 1), self._offsets[-1]))
+        for table, start, stop in zip(tables, self._offsets, self._offsets[1:], strict=False):
+            entries[:, start:stop] = table.reshape(*table.shape[:-2], -1)
+        return entries
+
+    def _accumulate(self, entries: Floats, out: Floats) -> float:
+        total = 0.0
+        for part in self.merged_parts:
+            total += part.method.gradient(entries, out, *part.layout)
+        return total
+
+    def _fill_states(self, tables: Sequence[Floats], uniforms: Floats, maximize: bool) -> Ints:
+        entries = self._flatten(tables, len(uniforms))
+        states = np.empty(uniforms.shape, np.int64)
+        for part in self._parts:
+            if not part.method.sample(
+                entries, uniforms, maximize, states, part.sites, *part.layout
+            ):
+                raise _infeasible()
+        return states
+
+
+def _locate(family: Family, offset: int) -> Factors:
+    """Find a family's values among the entries, leaving out slots that have only one state."""
+    shape = np.array(family.shape, np.int64)
+    strides = family.n_columns * (shape.prod() // shape.cumprod())
+    slots = np.flatnonzero(shape > 1) if shape.prod() > 1 else [0]
+    scopes = np.asarray(family.scopes, np.int64)[:, slots]
+    return Factors(scopes, offset + np.asarray(family.columns, np.int64), strides[slots])
+
+
+def _infeasible() -> ValueError:
+    return ValueError(
+        "No joint state is feasible: each has probability zero, or a log density of NaN or +inf. "
+        "Check the constraints, the data and the parameters' values."
+    )
