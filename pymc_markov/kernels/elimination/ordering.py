@@ -18,7 +18,7 @@ _NARROW = 64  # entries per site under which the greedy order is not worth impro
 
 
 class Ordering(NamedTuple):
-    """The result of eliminating symbolically, which stops early in components that cost too much."""
+    """The result of eliminating symbolically, which stops early where it costs too much."""
 
     sites: Ints
     """In the order of their elimination."""
