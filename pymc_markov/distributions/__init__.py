@@ -1,3 +1,6 @@
 """The Markov chain distribution and priors for its transition matrix."""
 
-__all__: list[str] = []
+from pymc_markov.distributions.markov_chain import DiscreteMarkovChain
+from pymc_markov.distributions.priors import TransitionMatrix
+
+__all__ = ["DiscreteMarkovChain", "TransitionMatrix"]

@@ -1,0 +1,127 @@
+"""Read observed states as users hold them, and say what is wrong with those that cannot be."""
+
+from collections.abc import Set
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+
+class Observations(NamedTuple):
+    """What is known about the states of a batch of chains."""
+
+    codes: np.ma.MaskedArray
+    """The states that are known exactly; the others are masked."""
+    partial: NDArray[np.bool_] | None
+    """``(*codes.shape, k)``: the states left open by partial knowledge, if there is any."""
+
+    def possible(self, k: int) -> NDArray[np.bool_]:
+        """Return the states that all the knowledge leaves open at each position."""
+        possible = (self.codes[..., None] == np.arange(k)).filled(True)
+        return possible if self.partial is None else possible & self.partial
+
+
+def position(index: Any) -> str:
+    """Format an index as users would type it."""
+    return f"[{', '.join(str(int(i)) for i in index)}]"
+
+
+def read_observations(name: str, observed: Any, k: int) -> Observations:
+    """Convert nested lists, ragged lists, pandas or masked data, with gaps and sets of states."""
+    cells = _as_cells(observed)
+    if cells.ndim == 0:
+        raise ValueError(f"The observed states of {name!r} need a time axis, got {observed!r}.")
+    missing = np.ma.getmaskarray(cells) | pd.isna(cells.data)
+    values, partial = cells.data, None
+    if values.dtype.kind not in "biuf":
+        values = np.zeros(cells.shape)
+        for index in zip(*np.nonzero(~missing), strict=True):
+            cell = cells.data[index]
+            if isinstance(cell, Real | np.bool_):
+                values[index] = cell
+            elif isinstance(cell, Set) and cell and cell <= set(range(k)):
+                partial = np.ones((*cells.shape, k), bool) if partial is None else partial
+                partial[index] = np.isin(np.arange(k), list(cell))
+                missing[index] = True
+            else:
+                raise ValueError(
+                    f"The observed value {cell!r} at {name}{position(index)} is neither a state "
+                    f"from 0 to {k - 1} nor a set of them. Convert labels with pmk.encode."
+                )
+    values = np.where(missing, 0, values)
+    _check_states(name, values, missing, k)
+    return Observations(np.ma.MaskedArray(values.astype(np.int64), missing), partial)
+
+
+def restrict(
+    name: str, data: Observations | None, possible: Any, shape: tuple[int, ...], k: int
+) -> Observations | None:
+    """Combine the observed states of a chain of the given shape with a mask of possible ones."""
+    if data is not None and data.codes.shape[-1] != shape[-1]:
+        raise ValueError(
+            f"{name!r} has {shape[-1]} positions by its shape, dims or P, but the observed "
+            f"sequences have {data.codes.shape[-1]}."
+        )
+    if possible is None:
+        return data
+    data = data or Observations(np.ma.MaskedArray(np.zeros(shape, np.int64), True), None)
+    possible, full = np.asarray(possible), (*data.codes.shape, k)
+    fits = all(n in (1, m) for n, m in zip(possible.shape[::-1], full[::-1], strict=False))
+    if not (fits and 0 < possible.ndim <= len(full) and np.isin(possible, (0, 1)).all()):
+        raise ValueError(
+            f"possible must be a boolean mask that broadcasts to {full}, got {possible.dtype} "
+            f"values of shape {possible.shape}."
+        )
+    partial = np.broadcast_to(possible.astype(bool), full)
+    return Observations(data.codes, partial if data.partial is None else partial & data.partial)
+
+
+def _as_cells(observed: Any) -> np.ma.MaskedArray:
+    """Return an array with one cell per position, padding ragged sequences at their ends."""
+    if not isinstance(observed, list | tuple):
+        cells = np.ma.asarray(observed if np.ma.isMA(observed) else np.asarray(observed))
+        nested = cells.dtype == object and cells.ndim == 1 and any(map(_is_sequence, cells.data))
+        return _as_cells(list(cells.data)) if nested else cells
+    if not any(map(_is_sequence, observed)):
+        cells = np.empty(len(observed), object)
+        cells[:] = [None if cell is np.ma.masked else cell for cell in observed]
+        numeric = pd.api.types.infer_dtype(cells, skipna=False) in ("integer", "floating")
+        return np.ma.asarray(cells.astype(float) if numeric else cells)
+    rows = [_as_cells(row) for row in observed]
+    if len({row.ndim for row in rows}) > 1:
+        raise ValueError(
+            "observed mixes states with sequences. Write a partly known state as a set: {1, 2}."
+        )
+    numeric = all(row.dtype.kind in "biuf" for row in rows)
+    shape = (len(rows), *np.max([row.shape for row in rows], axis=0))
+    padded, mask = np.zeros(shape, float if numeric else object), np.ones(shape, bool)
+    for i, row in enumerate(rows):
+        filled = (i, *map(slice, row.shape))
+        padded[filled], mask[filled] = row.data, row.mask
+    return np.ma.MaskedArray(padded, mask)
+
+
+def _is_sequence(cell: Any) -> bool:
+    return isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0
+
+
+def _check_states(name: str, values: NDArray, missing: NDArray[np.bool_], k: int) -> None:
+    invalid = (values < 0) | (values >= k) | (values != np.floor(values))
+    if not invalid.any():
+        return
+    index = np.unravel_index(invalid.argmax(), invalid.shape)
+    value, seen = values[index], values[~missing]
+    if value < 0:
+        remedy = "If it marks padding or a gap, use NaN, None or a masked array instead."
+    elif value != np.floor(value):
+        remedy = "States are whole numbers; bin measurements first, or make them an emission."
+    elif seen.min() >= 1 and seen.max() == k:
+        remedy = "The codes look 1-based: subtract 1, or convert them with pmk.encode."
+    else:
+        remedy = "Check the size of P, convert labels with pmk.encode, and mark gaps with NaN."
+    raise ValueError(
+        f"The observed value {value:.10g} at {name}{position(index)} is not one of the states "
+        f"0 to {k - 1}. {remedy}"
+    )

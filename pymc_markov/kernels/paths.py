@@ -1,0 +1,146 @@
+"""Whole paths of a batch of Markov chains of any order: random ones and the most probable.
+
+A chain of order ``n_lags`` on ``k`` states moves between *windows*, its last ``n_lags`` states read
+as a number in base ``k``. Both kernels describe ``n`` sequences in the same way:
+
+- ``initial`` is ``(a, windows)`` and ``transition`` is ``(b, steps or 1, windows, k)``;
+- ``layout`` is ``(n, 3)``: a sequence's row of ``initial``, its row of ``transition``, and the
+  position of its first state. Earlier positions hold state 0.
+"""
+
+import numba
+import numpy as np
+
+from pymc_markov.kernels.family import Floats, Ints
+
+_SUM_TOLERANCE = 2e-5  # a little above that of the log density's own check
+_LONGEST_SCAN = 16  # a branch-free count beats bisection up to about this many states
+
+
+@numba.njit(cache=True)
+def _cumulate(probs: Floats) -> Floats:
+    """Return each row's distribution function, which is exactly 1 from its last possible state."""
+    cdf = np.empty(probs.shape)
+    for row in range(probs.shape[0]):
+        total = 0.0
+        for state in range(probs.shape[1]):
+            if not probs[row, state] >= 0:
+                raise ValueError("P and init_dist must not hold negative or NaN probabilities.")
+            total += probs[row, state]
+            cdf[row, state] = total
+        if abs(total - 1) > _SUM_TOLERANCE:
+            raise ValueError("init_dist and each row of P must sum to 1 over the states of P.")
+        for state in range(probs.shape[1]):
+            cdf[row, state] /= total
+    return cdf
+
+
+@numba.njit(cache=True, inline="always")
+def _invert(cdf: Floats, row: int, uniform: float) -> int:
+    low, high = 0, cdf.shape[1] - 1
+    while high - low > _LONGEST_SCAN:
+        middle = (low + high) // 2
+        if cdf[row, middle] <= uniform:
+            low = middle + 1
+        else:
+            high = middle
+    found = low
+    for state in range(low, high):
+        found += cdf[np.uint64(row), np.uint64(state)] <= uniform
+    return found
+
+
+@numba.njit(cache=True)
+def _check_sizes(
+    initial: Floats, transition: Floats, layout: Ints, n_lags: int, length: int
+) -> None:
+    _, n_times, n_windows, k = transition.shape
+    if n_windows != k**n_lags:
+        raise ValueError("P must be square: all of its state axes must have the same length.")
+    if initial.shape[1] != n_windows:
+        raise ValueError("init_dist must have one probability for each state of P.")
+    if n_times != 1 and n_times != length - n_lags:
+        raise ValueError("A time-varying P must have one matrix for each step.")
+    for start in layout[:, 2]:
+        if not 0 <= start <= length - n_lags:
+            raise ValueError("start must lie between 0 and steps.")
+
+
+@numba.njit(cache=True)
+def _write_window(window: int, k: int, states: Ints) -> None:
+    for position in range(states.size - 1, -1, -1):
+        window, states[position] = divmod(window, k)
+
+
+@numba.njit(cache=True)
+def random_paths(
+    initial: Floats, transition: Floats, layout: Ints, n_lags: int, uniforms: Floats
+) -> Ints:
+    """Turn ``(n, length)`` uniforms on [0, 1) into paths, given tables of probabilities."""
+    length = uniforms.shape[1]
+    _check_sizes(initial, transition, layout, n_lags, length)
+    _, n_times, n_windows, k = transition.shape
+    first = _cumulate(initial)
+    later = _cumulate(np.ascontiguousarray(transition).reshape(-1, k))
+    stride = n_windows if n_times > 1 else 0
+    paths = np.empty(uniforms.shape, np.int64)
+    for sequence in range(len(paths)):
+        path, uniform = paths[sequence], uniforms[sequence]
+        start = layout[sequence, 2]
+        path[:start] = 0
+        window = _invert(first, layout[sequence, 0], uniform[start])
+        _write_window(window, k, path[start : start + n_lags])
+        offset = layout[sequence, 1] * n_times * n_windows + start * stride
+        for t in range(start + n_lags, length):
+            path[t] = state = _invert(later, offset + window, uniform[t])
+            window = state if n_lags == 1 else window * k + state - path[t - n_lags] * n_windows
+            offset += stride
+    return paths
+
+
+@numba.njit(cache=True)
+def modal_paths(
+    initial: Floats, transition: Floats, layout: Ints, n_lags: int, possible: np.ndarray
+) -> Ints:
+    """Return the most probable paths within ``possible``, ``(n, length, k)``, given log tables.
+
+    A sequence with no such path is followed as far as it goes, and is -1 from there on.
+    """
+    length = possible.shape[1]
+    _check_sizes(initial, transition, layout, n_lags, length)
+    _, n_times, n_windows, k = transition.shape
+    paths = np.zeros(possible.shape[:2], np.int64)
+    origin = np.empty((length, n_windows), np.int32)
+    best, extended = np.empty(n_windows), np.empty(n_windows)
+    for sequence in range(len(paths)):
+        path, start = paths[sequence], layout[sequence, 2]
+        for window in range(n_windows):
+            best[window] = initial[layout[sequence, 0], window]
+            _write_window(window, k, path[start : start + n_lags])
+            for t in range(start, start + n_lags):
+                if not possible[sequence, t, path[t]]:
+                    best[window] = -np.inf
+        if not best.max() > -np.inf:
+            path[start:] = -1
+            continue
+        end = start + n_lags
+        while end < length:
+            table = transition[layout[sequence, 1], min(end - n_lags, n_times - 1)]
+            extended[:] = -np.inf
+            for window in range(n_windows):
+                shifted = window * k % n_windows
+                for state in range(k if best[window] > -np.inf else 0):
+                    score = best[window] + table[window, state]
+                    if possible[sequence, end, state] and score > extended[shifted + state]:
+                        extended[shifted + state] = score
+                        origin[end, shifted + state] = window
+            if extended.max() == -np.inf:
+                break
+            best, extended = extended, best
+            end += 1
+        path[end:] = -1
+        window = best.argmax()
+        for t in range(end - 1, start + n_lags - 1, -1):
+            path[t], window = window % k, origin[t, window]
+        _write_window(window, k, path[start : start + n_lags])
+    return paths
