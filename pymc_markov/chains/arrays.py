@@ -1,0 +1,73 @@
+"""Array types, and the few operations that differ between dense and sparse matrices."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+type Floats = NDArray[np.float64]
+type Ints = NDArray[np.int64]
+type Mask = NDArray[np.bool_]
+type Matrix = Floats | sparse.csr_array
+
+MAX_DENSE_BYTES = 4 * 2**30
+"""The largest dense result. Computing one takes a few arrays of its size."""
+
+
+def require_memory(shape: tuple[int, ...], what: str, remedy: str) -> None:
+    """Refuse a dense result that is too large, before any work is spent on it."""
+    size = 8 * math.prod(shape)
+    if size > MAX_DENSE_BYTES:
+        raise ValueError(
+            f"{what} needs a dense array of shape {shape}, which is {size / 2**30:.3g} GiB; "
+            f"the limit is {MAX_DENSE_BYTES / 2**30:.3g} GiB. {remedy}"
+        )
+
+
+def to_dense(matrix: Matrix) -> Floats:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def submatrix(matrix: Matrix, rows: Ints, columns: Ints) -> Matrix:
+    if isinstance(matrix, np.ndarray):
+        return matrix[np.ix_(rows, columns)]
+    return matrix[rows][:, columns].sorted_indices()
+
+
+def divide_rows(matrix: Matrix, divisors: Floats) -> Matrix:
+    if isinstance(matrix, np.ndarray):
+        return matrix / divisors[..., None]
+    return with_entries(matrix, matrix.data / np.repeat(divisors, np.diff(matrix.indptr)))
+
+
+def normalize_rows(matrix: Matrix) -> Matrix:
+    return divide_rows(matrix, matrix.sum(axis=-1))
+
+
+def with_entries(matrix: sparse.csr_array, entries: Floats) -> sparse.csr_array:
+    """Return a matrix of the same pattern that holds other values."""
+    return sparse.csr_array((entries, matrix.indices.copy(), matrix.indptr.copy()), matrix.shape)
+
+
+def entry_rows(matrix: sparse.csr_array) -> Ints:
+    """Return the row of each stored entry."""
+    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+
+
+def off_diagonal(matrix: sparse.csr_array) -> sparse.csr_array:
+    moves = with_entries(matrix, np.where(entry_rows(matrix) == matrix.indices, 0, matrix.data))
+    moves.eliminate_zeros()
+    return moves
+
+
+def index_arrays(matrix: sparse.csr_array) -> tuple[Ints, NDArray[np.int32]]:
+    """Return ``indptr`` and ``indices`` in fixed types, so that each kernel compiles once."""
+    return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
+
+
+def indicator_matrix(groups: Ints, n_groups: int) -> sparse.csr_array:
+    """Return the 0/1 matrix of which group holds each state; group -1 is no group."""
+    members = np.flatnonzero(groups >= 0)
+    entries = (np.ones(members.size), (members, groups[members]))
+    return sparse.csr_array(entries, shape=(groups.size, n_groups))

@@ -1,0 +1,223 @@
+"""Turn observed sequences of labels into integer codes."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from pymc_markov.chains.arrays import Ints, require_memory
+from pymc_markov.chains.labels import find, name_states, state_index
+from pymc_markov.chains.matrices import warn
+from pymc_markov.chains.tables import long_table_cells, wide_table_values
+
+GAP = -1
+
+
+def encode(
+    sequences: Any,
+    states: Iterable[Hashable] | None = None,
+    *,
+    id: Hashable | None = None,
+    time: Hashable | None = None,
+    state: Hashable | None = None,
+    step: Any = None,
+) -> tuple[np.ma.MaskedArray, pd.Index]:
+    """Encode sequences of labels as integers from 0, with gaps and padding masked.
+
+    Parameters
+    ----------
+    sequences
+        One sequence; a list or dict of sequences, which may differ in length; an array or table
+        with one sequence per row; or a long table, with one observation per row. NaN, None and
+        masked entries are gaps. A list of tuples is read as several sequences, unless ``states``
+        holds tuples.
+    states
+        The labels, in the order of their codes. By default, the categories of categorical data,
+        or else the labels that occur, sorted.
+    id, time, state
+        The columns of a long table; only ``state`` is required. The result has one row per id, in
+        sorted order, and one column per time from the table's first to its last. A wide table may
+        name an ``id`` column, which is left out.
+    step
+        The interval between times: a number, or a pandas frequency such as ``"B"``. By default 1
+        for whole numbers, and otherwise the smallest interval in the table.
+
+    Returns
+    -------
+    codes : numpy.ma.MaskedArray
+        Of shape ``(time,)`` for one sequence, and ``(sequence, time)`` for several.
+    states : pandas.Index
+        ``states[code]`` is the label of a code.
+
+    Examples
+    --------
+    >>> codes, states = encode([["dry", "wet", None, "dry"], ["wet", "wet"]])
+    >>> codes.tolist(), list(states)
+    ([[0, 1, None, 0], [1, 1, None, None]], ['dry', 'wet'])
+    """
+    codes, lengths, labels = encode_flat(
+        sequences, states, id=id, time=time, state=state, step=step
+    )
+    if lengths is not None:
+        shape = (lengths.size, int(lengths.max()))
+        require_memory(shape, "Padding the sequences", "Encode the longest ones separately.")
+        padded = np.full(shape, GAP)
+        padded[np.arange(shape[1]) < lengths[:, None]] = codes
+        codes = padded
+    # A valid code under the mask keeps indexing by the raw data within bounds.
+    return np.ma.MaskedArray(np.maximum(codes, 0), mask=codes == GAP), labels
+
+
+def encode_flat(
+    sequences: Any, states: Iterable[Hashable] | None = None, **columns: Any
+) -> tuple[Ints, Ints | None, pd.Index]:
+    """Return all codes end to end, the sequences' lengths (None for just one), and the labels."""
+    given = None if states is None else state_index(states)
+    columns = {key: name for key, name in columns.items() if name is not None}
+    if columns and not isinstance(sequences, pd.DataFrame):
+        raise ValueError(f"{', '.join(columns)}= applies only to a pandas DataFrame.")
+    if columns.keys() - {"id"}:
+        cells, shape = long_table_cells(sequences, **columns)
+        observed, labels = _encode_values(sequences[columns["state"]], given, _describe_row)
+        codes = np.full(shape, GAP).ravel()
+        codes[cells] = observed
+        return codes, np.full(shape[0], shape[1]) if "id" in columns else None, labels
+
+    if isinstance(sequences, pd.DataFrame):
+        values, width = wide_table_values(sequences, columns.get("id"), given is not None)
+        lengths: Ints | None = np.full(len(sequences), width)
+    else:
+        tuples_are_labels = given is not None and any(isinstance(label, tuple) for label in given)
+        values, lengths = _concatenate(sequences, tuples_are_labels)
+    codes, labels = _encode_values(values, given, lambda at: _describe_position(at, lengths))
+    if given is None and lengths is not None:
+        _warn_of_padding(codes, lengths, labels)
+    return codes, lengths, labels
+
+
+def _concatenate(sequences: Any, tuples_are_labels: bool) -> tuple[Any, Ints | None]:
+    if not np.iterable(sequences) or isinstance(sequences, set | frozenset):
+        raise ValueError(f"sequences is {sequences!r}; give a sequence of states, or several.")
+    if isinstance(sequences, Mapping):
+        sequences = list(sequences.values())
+    if getattr(sequences, "ndim", 1) > 2:
+        raise ValueError(f"sequences has shape {sequences.shape}; reshape it to (sequence, time).")
+    if getattr(sequences, "ndim", 1) == 2:
+        return np.asanyarray(sequences).ravel(), np.full(len(sequences), sequences.shape[1])
+    if hasattr(sequences, "dtype"):
+        if sequences.dtype != object:
+            return sequences, None
+        tuples_are_labels = True
+
+    def is_sequence(kind: type) -> bool:
+        labels = (str, bytes, frozenset, type(np.ma.masked), *[tuple] * tuples_are_labels)
+        return issubclass(kind, Iterable) and not issubclass(kind, labels)
+
+    items = list(sequences)
+    nested = {is_sequence(kind) for kind in set(map(type, items))}
+    if True not in nested:
+        return _as_objects(items), None
+    if False in nested:
+        at = next(i for i, item in enumerate(items) if not is_sequence(type(item)))
+        raise ValueError(f"sequences[{at}] is {items[at]!r}, among sequences; wrap it in a list.")
+    rows = [row if hasattr(row, "dtype") else list(row) for row in items]
+    return _join(rows), np.array([len(row) for row in rows])
+
+
+def _join(rows: list[Any]) -> Any:
+    dtypes = {getattr(row, "dtype", None) for row in rows}
+    if len(dtypes) == 1 and all(getattr(row, "ndim", 0) == 1 for row in rows):
+        if isinstance(rows[0].dtype, pd.CategoricalDtype):
+            return pd.api.types.union_categoricals(rows)
+        if all(type(row) is np.ndarray for row in rows):
+            return np.concatenate(rows)
+    return _as_objects([item for row in rows for item in row])
+
+
+def _as_objects(items: list[Any]) -> NDArray[np.object_]:
+    unmasked = (None if item is np.ma.masked else item for item in items)
+    return np.fromiter(unmasked, dtype=object, count=len(items))
+
+
+def _encode_values(values: Any, states: pd.Index | None, describe: Any) -> tuple[Ints, pd.Index]:
+    if len(values) == 0:
+        raise ValueError("sequences is empty; give at least one observation.")
+    codes, found = _factorize(values)
+    if states is None and len(found) == 0:
+        raise ValueError("sequences holds only gaps; give observations, or name the states.")
+    if states is None:
+        is_categorical = isinstance(values.dtype, pd.CategoricalDtype)
+        states = state_index(found if is_categorical else _sorted_labels(found))
+    recode = np.append(find(states, found), GAP)
+    if np.array_equal(recode[:-1], np.arange(len(found))):
+        return codes, states
+    recoded = recode[codes]
+    unknown = np.flatnonzero((recoded == GAP) & (codes != GAP))
+    if unknown.size:
+        raise ValueError(
+            f"{name_states([found[codes[unknown[0]]]])} at {describe(unknown[0])} is not among the "
+            f"states: {name_states(states)}. Add it to them, or mark it as a gap with None."
+        )
+    return recoded, states
+
+
+def _factorize(values: Any) -> tuple[Ints, list[Any]]:
+    """Return codes into a list of distinct labels."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        categorical = pd.Categorical(values)
+        return categorical.codes.astype(np.int64), list(categorical.categories)
+    if np.ma.isMaskedArray(values):
+        codes, seen = np.full(values.size, GAP), ~np.ma.getmaskarray(values)
+        codes[seen], found = _factorize(values.data[seen])
+        return codes, found
+    if isinstance(values, np.ndarray) and values.dtype == np.int64 and values.size:
+        # Data that are already codes need neither hashing nor a copy.
+        top = values.view(np.uint64).max()
+        if top < values.size and _covers_range(values, int(top) + 1):
+            return values, list(range(top + 1))
+    try:
+        codes, found = pd.factorize(values if isinstance(values, pd.Series) else np.asarray(values))
+    except TypeError as error:
+        raise ValueError(f"A state cannot be used as a label ({error}); use tuples.") from None
+    return codes, list(pd.Index(found, tupleize_cols=False))
+
+
+def _covers_range(values: Ints, count: int) -> bool:
+    return any(np.bincount(part, minlength=count).all() for part in (values[: 50 * count], values))
+
+
+def _sorted_labels(labels: list[Any]) -> list[Any]:
+    # Gaps turn a column of integers into floats; the labels should not depend on that.
+    labels = [
+        int(x) if isinstance(x, float | np.floating) and x.is_integer() else x for x in labels
+    ]
+    try:
+        return sorted(labels)
+    except TypeError:
+        return labels
+
+
+def _describe_row(position: int) -> str:
+    return f"row {position} of the table"
+
+
+def _describe_position(position: int, lengths: Ints | None) -> str:
+    if lengths is None:
+        return f"position {position}"
+    row = np.searchsorted(np.cumsum(lengths), position, side="right")
+    return f"position {position - lengths[:row].sum()} of sequence {row}"
+
+
+def _warn_of_padding(codes: Ints, lengths: Ints, labels: pd.Index) -> None:
+    """Warn if -1 is a label that, once reached, always runs to the end of its sequence."""
+    if labels.dtype.kind != "i" or labels[0] != -1:
+        return
+    is_last = np.zeros(codes.size, dtype=bool)
+    is_last[np.cumsum(lengths) - 1] = True
+    if not ((codes[:-1] == 0) & (codes[1:] != 0) & ~is_last[:-1]).any():
+        warn(
+            "-1 occurs only at the ends of sequences, and was encoded as a state. If it is "
+            "padding, mask it with np.ma.masked_equal(sequences, -1); if not, pass states."
+        )

@@ -1,0 +1,126 @@
+"""Estimate a transition matrix from counts or sequences."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numba
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+
+from pymc_markov.chains.arrays import (
+    Floats,
+    Ints,
+    Matrix,
+    entry_rows,
+    normalize_rows,
+    off_diagonal,
+    require_memory,
+    to_dense,
+    with_entries,
+)
+from pymc_markov.chains.encoding import GAP, encode_flat
+from pymc_markov.chains.labels import name_states
+from pymc_markov.chains.matrices import MAX_DENSE_STATES, warn
+from pymc_markov.chains.solvers.killed import KilledChain
+from pymc_markov.chains.structure import Structure
+
+
+def count_transitions(
+    sequences: Any, states: Iterable[Hashable] | None = None, **columns: Any
+) -> pd.DataFrame:
+    """Count the moves between successive observations; none spans a gap or two sequences.
+
+    Parameters
+    ----------
+    sequences, states, **columns
+        As for :func:`encode`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        One row per origin and one column per destination.
+
+    Examples
+    --------
+    >>> count_transitions([["a", "a", "b"], ["b", None, "a", "b"]])
+       a  b
+    a  1  2
+    b  0  0
+    """
+    counts, labels = transition_counts(sequences, states, **columns)
+    require_memory(counts.shape, "A table of counts", "MarkovChain.from_sequences stays sparse.")
+    return pd.DataFrame(to_dense(counts), labels, labels, copy=False)
+
+
+def transition_counts(
+    sequences: Any, states: Iterable[Hashable] | None, **columns: Any
+) -> tuple[Matrix, pd.Index]:
+    codes, lengths, labels = encode_flat(sequences, states, **columns)
+    ends = np.array([codes.size]) if lengths is None else np.cumsum(lengths)
+    shape = (len(labels), len(labels))
+    if len(labels) <= MAX_DENSE_STATES:
+        counts = np.zeros(shape, dtype=np.int64)
+        _count_pairs(np.ascontiguousarray(codes), ends, counts)
+        return counts, labels
+    separated = np.insert(codes, ends, GAP)
+    seen = (separated[:-1] != GAP) & (separated[1:] != GAP)
+    pairs = (separated[:-1][seen], separated[1:][seen])
+    return sparse.csr_array((np.ones(seen.sum(), dtype=np.int64), pairs), shape), labels
+
+
+@numba.njit(cache=True)
+def _count_pairs(codes: Ints, ends: Ints, counts: Ints) -> None:
+    start = 0
+    for end in ends:
+        for at in range(start + 1, end):
+            if codes[at - 1] >= 0 and codes[at] >= 0:
+                counts[codes[at - 1], codes[at]] += 1
+        start = end
+
+
+def maximum_likelihood(counts: Matrix, states: pd.Index, reversible: bool) -> Matrix:
+    """Return the most likely matrix; a state that is never left becomes absorbing."""
+    is_unseen = counts.sum(axis=1) == 0
+    if is_unseen.any():
+        warn(f"No move out of {name_states(states[is_unseen])} was given; made absorbing.")
+        counts = counts + sparse.diags_array(is_unseen.astype(float))
+    if not reversible:
+        return normalize_rows(counts)
+    matrix = normalize_rows(_balanced_counts(sparse.csr_array(counts, dtype=float)))
+    return to_dense(matrix) if isinstance(counts, np.ndarray) else matrix
+
+
+def _balanced_counts(counts: sparse.csr_array) -> sparse.csr_array:
+    """Return the expected counts under the most likely reversible chain.
+
+    The estimate keeps each row's total and each pair's total ``C[i, j] + C[j, i]``, and splits the
+    pair in the ratio ``exp(v[i] - v[j])``. That is a Bradley-Terry model, which is convex in ``v``
+    and has a Laplacian for its Hessian. Moves between classes are one-way, and stay as counted.
+    """
+    classes = Structure(counts).labels
+    is_within = classes[entry_rows(counts)] == classes[counts.indices]
+    within = off_diagonal(with_entries(counts, counts.data * is_within))
+    pairs = within + within.T
+    origins, ends, totals = entry_rows(pairs), pairs.indices, within.sum(axis=1)
+    anchors = np.zeros(classes.size)
+    anchors[np.unique(classes, return_index=True)[1]] = counts.max()
+
+    def loss(strengths: Floats) -> float:
+        margins = strengths[entry_rows(within)] - strengths[within.indices]
+        return -within.data @ special.log_expit(margins)
+
+    strengths = np.zeros(classes.size)
+    for _ in range(200):
+        margins = strengths[origins] - strengths[ends]
+        expected = with_entries(pairs, pairs.data * special.expit(margins))
+        shortfall = totals - expected.sum(axis=1)
+        if (np.abs(shortfall) <= 1e-11 * totals).all():
+            return expected + (counts - within)
+        curvature = with_entries(pairs, expected.data * special.expit(-margins))
+        step = KilledChain(curvature, anchors).total(shortfall)
+        # Newton's full step is safe near the optimum, where the loss is too flat to compare.
+        while np.abs(step).max() > 0.1 and loss(strengths + step) > loss(strengths):
+            step /= 2
+        strengths += step
+    raise ValueError("The reversible estimate did not converge; the counts span too wide a range.")

@@ -1,0 +1,138 @@
+"""Likelihood-ratio tests of a chain's order and of its homogeneity."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from pymc_markov.chains.arrays import Ints
+from pymc_markov.chains.encoding import GAP, encode_flat
+from pymc_markov.chains.labels import as_count
+from pymc_markov.chains.matrices import warn
+
+_MIN_MOVES_PER_DEGREE = 5
+
+
+class LikelihoodRatioTest(NamedTuple):
+    """Twice the gain in log-likelihood, its degrees of freedom, and the chi-squared p-value."""
+
+    statistic: float
+    dof: int
+    p_value: float
+
+
+def order_test(
+    sequences: Any, order: int = 1, states: Iterable[Hashable] | None = None, **columns: Any
+) -> LikelihoodRatioTest:
+    """Test that the next state depends on the last ``order`` states, against one more.
+
+    Parameters
+    ----------
+    sequences, states, **columns
+        As for :func:`encode`.
+    order
+        The order under the null hypothesis; 0 tests for independence.
+
+    Examples
+    --------
+    >>> order_test("aab" * 20, order=1).p_value < 0.001
+    True
+    """
+    order = as_count(order, "order")
+    codes, sequence, _ = _observations(sequences, states, columns)
+    ends = _complete_windows(codes, sequence, order + 1)
+    context = np.zeros(ends.size, dtype=np.int64)
+    for lag in range(1, order + 1):
+        context = _combine(context, codes[ends - lag])
+    return _test_independence(codes[ends - order - 1], codes[ends], context)
+
+
+def homogeneity_test(
+    sequences: Any,
+    states: Iterable[Hashable] | None = None,
+    *,
+    groups: Iterable[Hashable] | None = None,
+    periods: int | None = None,
+    **columns: Any,
+) -> LikelihoodRatioTest:
+    """Test that one transition matrix holds throughout, against one per group or period.
+
+    Parameters
+    ----------
+    sequences, states, **columns
+        As for :func:`encode`.
+    groups
+        One label per sequence, in the order of :func:`encode`'s rows.
+    periods
+        The number of equal spans to cut time into. With neither argument, several sequences are
+        compared with each other, and a single one is cut in two.
+
+    Examples
+    --------
+    >>> homogeneity_test([[0, 1] * 30, [0, 0, 1, 1] * 15]).p_value < 0.001
+    True
+    """
+    codes, sequence, time = _observations(sequences, states, columns)
+    ends = _complete_windows(codes, sequence, 1)
+    n_sequences = sequence[-1] + 1
+    if groups is None and periods is None:
+        groups, periods = (range(n_sequences), None) if n_sequences > 1 else (None, 2)
+    cell = np.zeros(ends.size, dtype=np.int64)
+    if groups is not None:
+        labels = pd.factorize(pd.Series(list(groups)))[0]
+        if labels.size != n_sequences or (labels < 0).any():
+            raise ValueError(
+                f"groups has {(labels >= 0).sum()} labels; give one for each of the "
+                f"{n_sequences} sequences."
+            )
+        cell = labels[sequence[ends]]
+    if periods is not None:
+        cell = _combine(cell, (time[ends] - 1) * as_count(periods, "periods", 2) // time.max())
+    return _test_independence(cell, codes[ends], codes[ends - 1])
+
+
+def _observations(sequences: Any, states: Any, columns: dict[str, Any]) -> tuple[Ints, Ints, Ints]:
+    """Return each observation's code, sequence and time."""
+    codes, lengths, _ = encode_flat(sequences, states, **columns)
+    lengths = np.array([codes.size]) if lengths is None else lengths
+    sequence = np.repeat(np.arange(lengths.size), lengths)
+    return codes, sequence, np.arange(codes.size) - (np.cumsum(lengths) - lengths)[sequence]
+
+
+def _complete_windows(codes: Ints, sequence: Ints, lags: int) -> Ints:
+    """Return the observations whose last ``lags`` predecessors were all seen."""
+    gaps, ends = np.r_[0, np.cumsum(codes == GAP)], np.arange(lags, codes.size)
+    ends = ends[(gaps[ends + 1] == gaps[ends - lags]) & (sequence[ends] == sequence[ends - lags])]
+    if ends.size == 0:
+        raise ValueError(f"The test needs {lags + 1} observations in a row; the data have none.")
+    return ends
+
+
+def _combine(first: Ints, second: Ints) -> Ints:
+    return pd.factorize(first * (second.max() + 1) + second)[0]
+
+
+def _test_independence(first: Ints, second: Ints, context: Ints) -> LikelihoodRatioTest:
+    """Return the G-test of independence within each context.
+
+    Only values that occur in a context add degrees of freedom, so impossible moves add none.
+    """
+    rows, columns = _combine(context, first), _combine(context, second)
+    cell, row, column, total = (
+        np.bincount(key)[key] for key in (_combine(rows, second), rows, columns, context)
+    )
+    statistic = max(2 * float(np.log(cell / row * total / column).sum()), 0.0)
+    n_rows, n_columns = (
+        np.bincount(context[np.unique(key, return_index=True)[1]]) for key in (rows, columns)
+    )
+    dof = int(np.maximum(n_rows - 1, 0) @ (n_columns - 1))
+    if first.size < _MIN_MOVES_PER_DEGREE * dof:
+        warn(
+            f"{first.size} moves are too few for {dof} degrees of freedom, so the chi-squared "
+            "p-value is unreliable. Merge states, groups or periods."
+        )
+    return LikelihoodRatioTest(
+        statistic, dof, float(special.chdtrc(dof, statistic)) if dof else 1.0
+    )

@@ -1,0 +1,168 @@
+"""Read and check matrices in the forms that users hold them."""
+
+import os
+import warnings
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import sparse
+
+from pymc_markov.chains.arrays import Floats, Matrix, divide_rows, entry_rows, submatrix, to_dense
+from pymc_markov.chains.labels import (
+    ROUNDING_TOLERANCE,
+    name_state,
+    name_states,
+    positions,
+    state_index,
+)
+
+SILENT_ROUNDING = 1e-6
+MAX_DENSE_STATES = 1000
+"""Chains that we build from edges or sequences are sparse beyond this many states."""
+
+
+def warn(message: str) -> None:
+    """Warn at the line of the user's own code."""
+    warnings.warn(message, skip_file_prefixes=(os.path.dirname(__file__),), stacklevel=2)
+
+
+def dense_if_small(matrix: Matrix) -> Matrix:
+    return to_dense(matrix) if matrix.shape[0] <= MAX_DENSE_STATES else matrix
+
+
+def read_matrix(
+    data: Any, states: Iterable[Hashable] | None, orientation: str, what: str
+) -> tuple[Matrix, pd.Index]:
+    """Return a new square, finite, non-negative matrix with a row per origin, and its labels."""
+    if orientation not in ("rows", "columns"):
+        raise ValueError(f"orientation must be 'rows' or 'columns', got {orientation!r}.")
+    given = None if states is None else state_index(states)
+    matrix, own = _unlabel(data, what)
+    size = matrix.shape[0]
+    if given is not None and len(given) != size:
+        raise ValueError(f"{what} has {size} states, but states has {len(given)} labels.")
+    if given is not None and own is not None:
+        order = positions(own, given, "states")
+        matrix = submatrix(matrix, order, order)
+    labels = next(index for index in (given, own, pd.RangeIndex(size)) if index is not None)
+    _check_entries(matrix, labels, what)
+    if orientation == "columns":
+        matrix = matrix.T.copy() if isinstance(matrix, np.ndarray) else matrix.T.tocsr()
+    return matrix, labels
+
+
+def _unlabel(data: Any, what: str) -> tuple[Matrix, pd.Index | None]:
+    if isinstance(data, xr.DataArray) and data.ndim == 2:
+        data = data.to_pandas()
+    if isinstance(data, pd.DataFrame):
+        return _from_frame(data, what)
+    if isinstance(data, Mapping):
+        return _from_mapping(data, what)
+    return _square(data, what), None
+
+
+def _square(data: Any, what: str) -> Matrix:
+    if getattr(data, "dtype", None) is not None and np.iscomplexobj(data):
+        raise ValueError(f"{what} is complex; pass its real part.")
+    if sparse.issparse(data):
+        matrix = sparse.csr_array(data, dtype=float, copy=True)
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+    else:
+        try:
+            filled = data.astype(float).filled(np.nan) if np.ma.isMaskedArray(data) else data
+            matrix = np.array(filled, dtype=float, order="C")
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{what} must be rows of numbers of one length: {error}") from None
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.shape[0] == 0:
+        raise ValueError(
+            f"{what} has shape {matrix.shape}; it must be square, with a row and a column for "
+            "each of at least one state."
+        )
+    return matrix
+
+
+def _from_frame(frame: pd.DataFrame, what: str) -> tuple[Matrix, pd.Index | None]:
+    rows, columns = state_index(frame.index), state_index(frame.columns)
+    text = [name for name, column in frame.infer_objects().items() if column.dtype.kind == "O"]
+    if text and len(columns) > len(rows):
+        raise ValueError(
+            f"{what} has text in column {name_states(text)}; if that holds the states' labels, "
+            "make it the index with set_index."
+        )
+    matrix = _square(frame.to_numpy(na_value=np.nan, dtype=object if text else float), what)
+    unlabelled = pd.RangeIndex(len(rows))
+    if rows.equals(unlabelled) and set(columns) != set(rows):
+        return matrix, columns
+    if columns.equals(unlabelled) and set(columns) != set(rows):
+        return matrix, rows
+    # A CSV file's header is read as text, even where its first column is read as numbers.
+    wanted = rows.map(str) if set(columns) == set(map(str, rows)) != set(rows) else rows
+    order = positions(columns, wanted, f"The index of {what}, matched to its columns,")
+    is_default = isinstance(rows, pd.RangeIndex) and rows.equals(unlabelled)
+    return np.ascontiguousarray(matrix[:, order]), None if is_default else rows.rename(
+        [None] * rows.nlevels if rows.nlevels > 1 else None
+    )
+
+
+def _from_mapping(rows: Mapping[Any, Any], what: str) -> tuple[Matrix, pd.Index]:
+    for origin, row in rows.items():
+        if not isinstance(row, Mapping):
+            raise ValueError(f"{what}[{origin!r}] is {row!r}; give a dict from state to value.")
+    # A state that is only ever a destination has an empty row, which later checks name.
+    labels = state_index(dict.fromkeys([*rows, *(end for row in rows.values() for end in row)]))
+    origins = np.repeat(np.arange(len(rows)), [len(row) for row in rows.values()])
+    ends = positions(labels, (end for row in rows.values() for end in row), what)
+    values = np.array([value for row in rows.values() for value in row.values()], dtype=float)
+    matrix = sparse.coo_array((values, (origins, ends)), shape=(len(labels), len(labels)))
+    return dense_if_small(_square(matrix, what)), labels
+
+
+def _check_entries(matrix: Matrix, states: pd.Index, what: str) -> None:
+    entries = matrix.ravel() if isinstance(matrix, np.ndarray) else matrix.data
+    if entries.size == 0 or (entries.min() >= 0 and entries.max() < np.inf):
+        return
+    first = np.flatnonzero(~((entries >= 0) & (entries < np.inf)))[0]
+    if isinstance(matrix, np.ndarray):
+        row, column = divmod(first, len(states))
+    else:
+        row, column = entry_rows(matrix)[first], matrix.indices[first]
+    raise ValueError(
+        f"{what}[{name_state(states, row)}, {name_state(states, column)}] is {entries[first]:g}; "
+        "entries must be finite and non-negative, with 0 for a move that cannot happen."
+    )
+
+
+def read_transitions(
+    data: Any, states: Iterable[Hashable] | None, orientation: str, what: str = "P"
+) -> tuple[Matrix, pd.Index]:
+    """Return a stochastic matrix and its labels, rescaling rows that were rounded."""
+    matrix, labels = read_matrix(data, states, orientation, what)
+    sums = matrix.sum(axis=1)
+    errors = np.abs(sums - 1)
+    worst = errors.argmax()
+    finding = (
+        f"{orientation[:-1].capitalize()} {name_state(labels, worst)} of {what} "
+        f"sums to {sums[worst]:.8g}"
+    )
+    if errors[worst] > ROUNDING_TOLERANCE:
+        raise ValueError(f"{finding}, not 1. {_remedy(matrix, sums, orientation)}")
+    if errors[worst] > SILENT_ROUNDING:
+        warn(f"{finding}, the furthest from 1; all {orientation} were rescaled to sum to 1.")
+    if errors[worst] > 1e-14:
+        matrix = divide_rows(matrix, sums)
+    if not isinstance(matrix, np.ndarray):
+        matrix.eliminate_zeros()
+    return matrix, labels
+
+
+def _remedy(matrix: Matrix, sums: Floats, orientation: str) -> str:
+    if np.abs(matrix.sum(axis=0) - 1).max() <= ROUNDING_TOLERANCE:
+        other = "columns" if orientation == "rows" else "rows"
+        return f'Its {other} do sum to 1: pass orientation="{other}", or transpose it.'
+    if sums.min() == 0 and sums.max() <= 1 + ROUNDING_TOLERANCE:
+        return "A state that is never left needs a 1 on the diagonal."
+    return "Correct it, or for counts, weights or percentages use MarkovChain.from_counts."

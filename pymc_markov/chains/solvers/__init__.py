@@ -1,0 +1,1 @@
+"""Linear systems of killed chains: each entry of a solution is accurate, or the solver raises."""

@@ -1,0 +1,115 @@
+"""Iteration, for sparse chains whose elimination would fill in. An unproven result is None."""
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse import linalg
+
+from pymc_markov.chains.arrays import Floats, Ints, divide_rows, index_arrays
+from pymc_markov.chains.structure import reaching
+
+RTOL = 1e-10
+_SWEEPS_PER_CHECK = 4
+_SWEEPS_PER_FORECAST = 32
+
+
+def iterate_stationary(rates: sparse.csr_array, max_sweeps: int) -> Floats | None:
+    """Run Gauss-Seidel sweeps from two very different starts until they agree and stand still.
+
+    Standing still proves nothing alone, as weakly linked parts trade mass too slowly to see. But
+    such parts keep the different masses that the two starts gave them. Agreement thus shows that
+    every mode decays within the sweeps made, and then the last change bounds the error.
+    """
+    size = rates.shape[0]
+    inflows = divide_rows(rates.T.tocsr(), rates.sum(axis=1))
+    indptr, indices = index_arrays(inflows)
+    laws = np.ones((size, 2))
+    laws[:, 1] = (1 - np.random.default_rng(0).random(size)) ** -2
+    earlier = np.inf
+    for sweeps in range(_SWEEPS_PER_CHECK, max_sweeps, _SWEEPS_PER_CHECK):
+        # Undamped sweeps can cycle for ever; few chains need more than a touch of damping.
+        damping = 0.02 if sweeps < 2 * _SWEEPS_PER_FORECAST else 0.2
+        for _ in range(_SWEEPS_PER_CHECK):
+            _sweep(indptr, indices, inflows.data, damping, laws)
+        previous = laws[:, 0] / laws[:, 0].sum()
+        _sweep(indptr, indices, inflows.data, damping, laws)
+        law, other = (column / column.sum() for column in laws.T)
+        disagreement = _relative_difference(law, other)
+        if disagreement < RTOL and _relative_difference(law, previous) * sweeps < RTOL:
+            return law
+        if sweeps % _SWEEPS_PER_FORECAST == 0:
+            # Give up as soon as the present rate could not finish in the sweeps that are left.
+            distance = np.abs(law - other).sum()
+            rounds_left = (max_sweeps - sweeps) / _SWEEPS_PER_FORECAST
+            if distance > RTOL and distance * min(distance / earlier, 1) ** rounds_left > 1e-6:
+                return None
+            earlier = distance
+    return None
+
+
+def _relative_difference(law: Floats, other: Floats) -> float:
+    return float(np.max(np.abs(law - other) / (law + 1e-280)))
+
+
+@numba.njit(cache=True)
+def _sweep(
+    indptr: Ints, indices: NDArray[np.int32], inflows: Floats, damping: float, laws: Floats
+) -> None:
+    for state in range(len(laws)):
+        first = second = 0.0
+        for entry in range(np.uint64(indptr[state]), np.uint64(indptr[state + 1])):
+            origin = np.uint64(indices[entry])
+            first += inflows[entry] * laws[origin, 0]
+            second += inflows[entry] * laws[origin, 1]
+        laws[state, 0] = damping * laws[state, 0] + (1 - damping) * first
+        laws[state, 1] = damping * laws[state, 1] + (1 - damping) * second
+
+
+def iterate_solution(
+    rates: sparse.csr_array, exits: Floats, columns: Floats, transposed: bool, max_steps: int
+) -> Floats | None:
+    """Solve a killed chain's system by Krylov steps, and prove the error small.
+
+    The inverse of ``A`` is non-negative. So if ``A @ w >= 1/2`` and no residual exceeds ``r``,
+    no entry's error exceeds ``2 * r * w``. Residuals are taken in extended precision.
+    """
+    precise = rates.astype(np.longdouble)
+    leaving = precise.sum(axis=1) + exits
+    graph = rates.T.tocsr() if transposed else rates
+    system = sparse.diags_array(leaving) - (precise.T if transposed else precise)
+    system = divide_rows(system.tocsr(), leaving)
+    durations, residual = _refine(system, np.ones_like(leaving), max_steps, goal=1e-3)
+    if not residual < 0.5:
+        return None
+    solution = np.empty(columns.shape)
+    for column, out in zip(columns.T, solution.T, strict=True):
+        values, residual = _refine(system, column / leaving, max_steps, goal=0.0)
+        # Where signs mix, entries may cancel to zero, and only the largest sets a scale.
+        scale = values if column.min() >= 0 else np.abs(values).max()
+        is_proven = 2 * residual * durations <= RTOL * scale
+        if not is_proven.all() and reaching(graph, column != 0)[~is_proven].any():
+            return None
+        out[:] = values
+    return solution
+
+
+def _refine(
+    system: sparse.csr_array, target: Floats, max_steps: int, goal: float
+) -> tuple[Floats, float]:
+    """Return a solution, and a bound on its residual that includes the residual's own rounding."""
+    rounded = system.astype(float)
+    solution, residual = np.zeros_like(target), target
+    for _ in range(5):
+        size = np.abs(residual).max()
+        rounding = 4 * np.finfo(np.longdouble).eps * np.abs(solution).max()
+        if size <= max(goal, rounding):
+            break
+        scaled = (residual / size).astype(float)
+        step, _ = linalg.gcrotmk(rounded, scaled, rtol=1e-7, m=20, k=5, maxiter=max_steps // 20)
+        candidate = solution + size * step
+        remaining = target - system @ candidate
+        if not np.abs(remaining).max() < size / 2:
+            break
+        solution, residual = candidate, remaining
+    return solution, float(np.abs(residual).max() + rounding)

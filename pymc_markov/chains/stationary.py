@@ -1,0 +1,95 @@
+"""Stationary laws, each entry to a small relative error."""
+
+import numpy as np
+from scipy import sparse
+
+from pymc_markov.chains.arrays import Floats, Matrix, off_diagonal, submatrix
+from pymc_markov.chains.balance import balancing_law
+from pymc_markov.chains.solvers.iterative import iterate_stationary
+from pymc_markov.chains.solvers.killed import KilledChain, OutOfRangeError, max_iterations
+from pymc_markov.chains.structure import Structure
+
+_EXACT_BALANCE = 1e-12
+_PROBE_SWEEPS = 100
+NEGLIGIBLE = 1e-290
+"""Probabilities below this may have lost digits to underflow."""
+
+
+def class_laws(structure: Structure) -> Floats:
+    """Return each state's probability within its closed class, and 0 if it is transient."""
+    if structure.n_classes == 1:
+        return stationary_law(structure.matrix)
+    laws = (~structure.is_transient).astype(float)
+    for members in structure.closed_classes:
+        if members.size > 1:
+            laws[members] = stationary_law(submatrix(structure.matrix, members, members))
+    return laws
+
+
+def stationary_law(matrix: Matrix) -> Floats:
+    """Return the stationary law of an irreducible matrix."""
+    methods = [_by_balance, _by_elimination]
+    if isinstance(matrix, np.ndarray):
+        methods.reverse()
+    elif _spreads_quickly(matrix):
+        methods.insert(1, _by_few_sweeps)
+    for method in methods:
+        if (law := method(matrix)) is not None:
+            return law
+    raise OutOfRangeError
+
+
+def _by_balance(matrix: Matrix) -> Floats | None:
+    return balancing_law(matrix, _EXACT_BALANCE)
+
+
+def _spreads_quickly(graph: sparse.csr_array) -> bool:
+    """Whether a few moves reach thousands of states, which rules out thin separators."""
+    if graph.shape[0] < 1000:
+        return False
+    reached = np.array([graph.shape[0] // 2])
+    for _ in range(12):
+        reached = np.union1d(reached, graph[reached].indices)
+        if reached.size > min(graph.shape[0] / 2, 5000):
+            return True
+    return False
+
+
+def _by_few_sweeps(matrix: sparse.csr_array) -> Floats | None:
+    return iterate_stationary(off_diagonal(matrix), _PROBE_SWEEPS)
+
+
+def _by_elimination(matrix: Matrix) -> Floats | None:
+    size = matrix.shape[0]
+    killed = KilledChain.at_root(matrix, 0)
+    if killed.factors is None:
+        if (law := iterate_stationary(killed.rates, max_iterations(killed.rates))) is not None:
+            return law
+        killed.insist_on_elimination()
+    if (law := _from_visits(killed)) is not None:
+        return law
+    # The root was too improbable. A very long, finite run finds the mode without overflowing.
+    long_run = KilledChain(matrix, np.full(size, 1e-250))
+    long_run.insist_on_elimination()
+    killed = KilledChain.at_root(matrix, int(long_run.visits(np.ones(size)).argmax()))
+    killed.insist_on_elimination()
+    return _from_visits(killed)
+
+
+def _from_visits(killed: KilledChain) -> Floats | None:
+    """Normalise the visits between returns to the root, unless underflow may have spoilt them."""
+    starts = np.column_stack([killed.exits, np.ones(killed.exits.size)])
+    weights, exposure = killed.visits(starts).T
+    law, is_accurate = normalize_visits(weights, exposure)
+    return law if is_accurate else None
+
+
+def normalize_visits(weights: Floats, exposure: Floats) -> tuple[Floats, np.bool_]:
+    """Return laws along the last axis, and whether each is unharmed by underflow.
+
+    Underflow misplaces a flow of about 1e-320 at most into any state. Its effect on a state's
+    probability is that flow times the state's ``exposure``: its visits summed over all starts.
+    """
+    with np.errstate(all="ignore"):
+        law = weights / weights.sum(axis=-1, keepdims=True)
+        return law, (exposure * 1e-160 * 1e-160 <= 1e-12 * law + NEGLIGIBLE).all(axis=-1)
