@@ -16,7 +16,7 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.type_other import NoneConst
 
-from pymc_markov.distributions.law import lengths, safe_log
+from pymc_markov.distributions.law import as_table, lengths, safe_log
 from pymc_markov.distributions.ops import VisitsBeforeRoot
 from pymc_markov.distributions.present import present_shape
 
@@ -33,7 +33,7 @@ def is_distribution(init_dist: Any) -> bool:
 
 def from_probabilities(probs: Any, n_lags: int) -> TensorVariable:
     """Draw each of the first states independently from ``probs``, of shape ``(*batch, k)``."""
-    probs = pt.as_tensor(probs).astype("floatX")
+    probs = as_table(probs)
     if probs.ndim == 0:
         raise ValueError(
             f"init_dist must have one probability for each state, got the scalar {probs}. "

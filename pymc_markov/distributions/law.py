@@ -1,5 +1,6 @@
 """The law of a batch of Markov chains, as symbolic tables, and its log density."""
 
+import math
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -7,13 +8,28 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
-from pytensor.graph import Constant
+from pymc.pytensorf import floatX
+from pytensor.graph import Constant, Variable
 from pytensor.tensor import TensorVariable
 
 
 def lengths(x: TensorVariable) -> tuple[Any, ...]:
     """Return the shape of ``x``, with plain integers wherever its type has them."""
     return tuple(x.shape[axis] if n is None else n for axis, n in enumerate(x.type.shape))
+
+
+def as_table(values: Any) -> TensorVariable:
+    """Convert arrays, pandas data, or nested lists that mix numbers with tensors, to floats."""
+    if isinstance(values, Variable):
+        return pt.as_tensor(values).astype("floatX")
+    if _holds_tensors(values):
+        return pt.stack([as_table(row) for row in values])
+    return pt.constant(floatX(np.asarray(values)))
+
+
+def _holds_tensors(values: Any) -> bool:
+    nested = isinstance(values, list | tuple)
+    return any(map(_holds_tensors, values)) if nested else isinstance(values, Variable)
 
 
 def safe_log(probs: TensorVariable) -> TensorVariable:
@@ -76,7 +92,7 @@ class ChainLaw:
 
         def flatten(table: TensorVariable, core_ndim: int, *core: Any) -> tuple:
             leading = lengths(table)[: table.ndim - core_ndim]
-            count = pt.prod(pt.as_tensor(leading, dtype="int64"))
+            count = math.prod(leading)
             return table.reshape((count, *core)).astype("float64"), pt.arange(count).reshape(
                 leading
             )
@@ -84,7 +100,7 @@ class ChainLaw:
         *origins, k = lengths(transition)[-self.n_lags - 1 :]
         n_times = lengths(transition)[-self.n_lags - 2] if self.time_varying else 1
         initial, initial_row = flatten(initial, self.n_lags, -1)
-        transition, row = flatten(transition, self.core_ndims[0], n_times, pt.prod(origins), k)
+        transition, row = flatten(transition, self.core_ndims[0], n_times, math.prod(origins), k)
         layout = [pt.broadcast_to(x, batch).ravel() for x in (initial_row, row, self.start)]
         return initial, transition, pt.stack(layout, axis=1), np.int64(self.n_lags)
 

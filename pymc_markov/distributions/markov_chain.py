@@ -14,9 +14,9 @@ from pymc.pytensorf import extract_obs_data, resolve_shapes
 from pytensor.graph import Constant, Variable
 from pytensor.tensor import TensorVariable
 
-MarkovChain = type("M", (), {})
+from pymc_markov.chains import MarkovChain
 from pymc_markov.distributions import initial
-from pymc_markov.distributions.law import ChainLaw, lengths, lookup
+from pymc_markov.distributions.law import ChainLaw, as_table, lengths, lookup
 from pymc_markov.distributions.observations import (
     Observations,
     position,
@@ -179,14 +179,14 @@ def _transition_table(P: Any, logit_P: Any, n_lags: int, time_varying: bool) -> 
         raise ValueError(f"n_lags must be a positive integer, got {n_lags!r}.")
     given = logit_P if P is None else P.P if isinstance(P, MarkovChain) else P
     given = given.toarray() if scipy.sparse.issparse(given) else given
-    table = pt.as_tensor(given if isinstance(given, Variable | list | tuple) else np.asarray(given))
+    table = as_table(given)
     if table.ndim < n_lags + 1 + time_varying:
         axes = ["steps"] * time_varying + ["k"] * (n_lags + 1)
         raise ValueError(
             f"With n_lags={n_lags} and time_varying_P={time_varying}, P must have shape "
             f"(*batch, {', '.join(axes)}), but it has {table.ndim} axes."
         )
-    return table.astype("floatX")
+    return table
 
 
 def _chain_law(

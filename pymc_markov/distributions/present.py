@@ -10,8 +10,8 @@ from pytensor.compile import Mode, SharedVariable, ViewOp
 from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorVariable, basic, subtensor
-from pytensor.tensor.shape import Reshape, Shape, SpecifyShape
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.shape import Reshape, Shape, SpecifyShape
 
 from pymc_markov.distributions.sparse_dirichlet import SparseDirichletRV
 

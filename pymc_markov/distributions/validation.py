@@ -71,7 +71,7 @@ def check_reachable(name: str, law: ChainLaw, data: Observations) -> None:
             "start."
         )
     # Scores of 0 and -inf say which starts and moves can happen, which is all that matters here.
-    moves = np.where(P == (-np.inf if law.logits else 0), -np.inf, 0.0)
+    moves = np.where((-np.inf if law.logits else 0) == P, -np.inf, 0.0)
     starts = np.where(fixed_entries(law.log_init) == -np.inf, -np.inf, 0.0)
     if moves.any():
         _check_moves(name, law, codes, moves, begun)
