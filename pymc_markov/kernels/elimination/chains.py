@@ -5,7 +5,7 @@ from collections.abc import Sequence, Sized
 import numpy as np
 
 from pymc_markov.kernels.elimination import chain_passes as passes
-from pymc_markov.kernels.elimination.gather import Term, compress, gather, scatter
+from pymc_markov.kernels.elimination.gather import Gather, Term, compress, gather, scatter
 from pymc_markov.kernels.elimination.merging import distinct, fingerprints
 from pymc_markov.kernels.elimination.numerics import exponentiate, kernel
 from pymc_markov.kernels.elimination.part import Factors, Method, Part, positions, unary_terms
@@ -42,7 +42,7 @@ def chain_part(
     width = size**order
     unroll = width <= _UNROLL_UP_TO_WIDTH and sites.size * width * size >= _UNROLL_FROM_COST
     lengths = [(0,) * n if unroll else np.zeros(n, np.int64) for n in (size, width // size)]
-    layout = (*lengths, weights[sites[starts[:-1]]], starts, table_of, *evidence, *tables)
+    layout = (*lengths, weights[sites[starts[:-1]]], starts, table_of, evidence, tables)
     return Part(CHAINS, sites, layout)
 
 
@@ -77,25 +77,23 @@ def _inputs(
     entries: Floats,
     logarithms: bool,
     table_of: Ints,
-    evidence_runs: Ints,
-    evidence_rows: Ints,
-    table_runs: Ints,
-    table_rows: Ints,
+    unary: Gather,
+    links: Gather,
 ) -> tuple:
     """Return the tables, the evidence, room for messages, and the log scale taken off each step."""
-    n_steps, size, n_tables = table_of.size, evidence_rows.shape[1], 0
+    n_steps, size, n_tables = table_of.size, unary.rows.shape[1], 0
     for t in range(n_steps):
         n_tables = table_of[t] + 1 if table_of[t] >= n_tables else n_tables
-    tables, evidence = np.empty((table_rows.shape[1], n_tables)), np.empty((size, n_steps))
-    gather(entries, table_runs, table_rows, tables)
-    gather(entries, evidence_runs, evidence_rows, evidence)
+    tables, evidence = np.empty((links.rows.shape[1], n_tables)), np.empty((size, n_steps))
+    gather(entries, links, tables)
+    gather(entries, unary, evidence)
     scales, table_scales = np.empty(n_steps), np.empty(n_tables)
     if not logarithms:
         exponentiate(tables, table_scales, np.log(passes.FLOOR), passes.FLOOR)
         exponentiate(evidence, scales, np.log(passes.FLOOR), passes.FLOOR)
         for t in range(n_steps):
             scales[t] += table_scales[table_of[t]]
-    messages = np.empty((n_steps + 1, table_rows.shape[1] // size))
+    messages = np.empty((n_steps + 1, links.rows.shape[1] // size))
     for m in range(messages.shape[1]):
         messages[0, m] = -np.inf if logarithms else 0.0
     messages[0, 0] = 0.0 if logarithms else 1.0
@@ -111,12 +109,10 @@ def _gradient(
     weights: Floats,
     starts: Ints,
     table_of: Ints,
-    evidence_runs: Ints,
-    evidence_rows: Ints,
-    table_runs: Ints,
-    table_rows: Ints,
+    unary: Gather,
+    links: Gather,
 ) -> float:
-    sources = (table_of, evidence_runs, evidence_rows, table_runs, table_rows)
+    sources = (table_of, unary, links)
     tables, evidence, messages, scales = _inputs(entries, np.bool_(False), *sources)
     log_tables, log_evidence, log_messages = tables, evidence, messages  # until they are needed
     counts, scratch = np.zeros(tables.shape), np.empty((2, messages.shape[1]))
@@ -148,8 +144,8 @@ def _gradient(
                 )
         log_normalizer += weight * own
     if out.size:
-        scatter(evidence, evidence_runs, evidence_rows, out)
-        scatter(_transposed(counts), table_runs, table_rows, out)
+        scatter(evidence, unary, out)
+        scatter(_transposed(counts), links, out)
     return log_normalizer
 
 
@@ -165,12 +161,10 @@ def _sample(
     weights: Floats,
     starts: Ints,
     table_of: Ints,
-    evidence_runs: Ints,
-    evidence_rows: Ints,
-    table_runs: Ints,
-    table_rows: Ints,
+    unary: Gather,
+    links: Gather,
 ) -> bool:
-    sources = (table_of, evidence_runs, evidence_rows, table_runs, table_rows)
+    sources = (table_of, unary, links)
     repeats = draws.shape[0] // entries.shape[0]
     for batch in range(entries.shape[0]):
         # Once one chain has needed logarithms, the remaining ones use them too.

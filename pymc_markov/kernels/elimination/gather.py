@@ -1,7 +1,8 @@
 """Add up the factors that belong together into one dense array, and send gradients back.
 
 The kernels see all tables as one flat vector of *entries*. Factors mostly sit in their table in the
-order in which a kernel wants them, so a gather is stored as runs of evenly spaced columns.
+order in which a kernel wants them, so they are read in *runs* of evenly spaced columns, one state
+at a time. The others are *picks*, which are read one factor at a time.
 """
 
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ import numpy as np
 
 from pymc_markov.kernels.elimination.numerics import kernel
 from pymc_markov.kernels.family import Floats, Ints
+
+_SHORTEST_MEAN_RUN = 4
 
 
 class Term(NamedTuple):
@@ -24,31 +27,43 @@ class Term(NamedTuple):
 class Gather(NamedTuple):
     """Terms, compressed."""
 
-    runs: Ints
-    """One row per run: its term, first target, length, first column and step between columns."""
     rows: Ints
     """``(terms, rows of the dense array)``."""
+    runs: Ints
+    """One row per run: its term, first target, length, first column and step between columns."""
+    sources: Ints
+    """One row per distinct column among the picks: its term and column."""
+    picks: Ints
+    """One row per pick, in the order of their targets: its target and source."""
 
 
 def compress(terms: Sequence[Term], n_rows: int) -> Gather:
     """Find the runs in each of the terms."""
-    runs = [np.empty((0, 5), np.int64)]
+    runs, sources, picks = ([np.empty((0, width), np.int64)] for width in (5, 2, 2))
     for index, term in enumerate(terms):
         order = np.argsort(term.targets, kind="stable")
         targets, columns = term.targets[order], term.columns[order]
         steps = np.diff(columns)
         step = np.sort(steps)[steps.size // 2] if steps.size else 0
         starts = np.flatnonzero(np.r_[True, (np.diff(targets) != 1) | (steps != step)])
-        lengths = np.diff(starts, append=targets.size)
-        fields = np.broadcast_arrays(index, targets[starts], lengths, columns[starts], step)
-        runs.append(np.column_stack(fields))
+        if targets.size >= _SHORTEST_MEAN_RUN * starts.size:
+            lengths = np.diff(starts, append=targets.size)
+            fields = np.broadcast_arrays(index, targets[starts], lengths, columns[starts], step)
+            runs.append(np.column_stack(fields))
+        else:
+            distinct, source = np.unique(columns, return_inverse=True)
+            picks.append(np.column_stack([targets, sum(map(len, sources)) + source]))
+            sources.append(np.column_stack(np.broadcast_arrays(index, distinct)))
     rows = np.array([term.rows for term in terms], np.int64).reshape(-1, n_rows)
-    return Gather(np.concatenate(runs), rows)
+    picked = np.concatenate(picks)
+    by_target = picked[np.argsort(picked[:, 0], kind="stable")]
+    return Gather(rows, np.concatenate(runs), np.concatenate(sources), by_target)
 
 
 @kernel
-def gather(entries: Floats, runs: Ints, rows: Ints, dense: Floats) -> None:
+def gather(entries: Floats, terms: Gather, dense: Floats) -> None:
     """Fill ``dense`` with the sum of the terms."""
+    rows, runs, sources, picks = terms
     for row in range(dense.shape[0]):
         for i in range(dense.shape[1]):
             dense[row, i] = 0.0
@@ -67,10 +82,25 @@ def gather(entries: Floats, runs: Ints, rows: Ints, dense: Floats) -> None:
                 for j in range(length):
                     dense[row, target + j] += entries[source + j * np.uint64(step)]
 
+    pool, own = np.empty((len(sources), dense.shape[0])), np.zeros(dense.shape[0])
+    for source in range(len(sources)):
+        term, column = np.uint64(sources[source, 0]), sources[source, 1]
+        for row in range(dense.shape[0]):
+            pool[source, row] = entries[np.uint64(rows[term, row] + column)]
+    for pick in range(len(picks)):
+        target, source = np.uint64(picks[pick, 0]), np.uint64(picks[pick, 1])
+        for row in range(dense.shape[0]):
+            own[row] += pool[source, row]
+        if pick + 1 == len(picks) or picks[pick + 1, 0] != picks[pick, 0]:
+            for row in range(dense.shape[0]):
+                dense[row, target] += own[row]
+                own[row] = 0.0
+
 
 @kernel
-def scatter(dense: Floats, runs: Ints, rows: Ints, gradient: Floats) -> None:
+def scatter(dense: Floats, terms: Gather, gradient: Floats) -> None:
     """Add each element of ``dense`` to the entries that `gather` would have put there."""
+    rows, runs, sources, picks = terms
     for row in range(dense.shape[0]):
         for run in range(runs.shape[0]):
             target, length = np.uint64(runs[run, 1]), np.uint64(runs[run, 2])
@@ -86,3 +116,16 @@ def scatter(dense: Floats, runs: Ints, rows: Ints, gradient: Floats) -> None:
             else:
                 for j in range(length):
                     gradient[source + j * np.uint64(step)] += dense[row, target + j]
+
+    pool, own = np.zeros((len(sources), dense.shape[0])), np.empty(dense.shape[0])
+    for pick in range(len(picks)):
+        target, source = np.uint64(picks[pick, 0]), np.uint64(picks[pick, 1])
+        if pick == 0 or picks[pick - 1, 0] != picks[pick, 0]:
+            for row in range(dense.shape[0]):
+                own[row] = dense[row, target]
+        for row in range(dense.shape[0]):
+            pool[source, row] += own[row]
+    for source in range(len(sources)):
+        term, column = np.uint64(sources[source, 0]), sources[source, 1]
+        for row in range(dense.shape[0]):
+            gradient[np.uint64(rows[term, row] + column)] += pool[source, row]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pymc_markov.kernels.elimination.gather import compress, gather, scatter
+from pymc_markov.kernels.elimination.gather import Gather, compress, gather, scatter
 from pymc_markov.kernels.elimination.numerics import LOG_SMALLEST, exponentiate, kernel, log
 from pymc_markov.kernels.elimination.part import Factors, Method, Part, positions, unary_terms
 from pymc_markov.kernels.family import Floats, Ints
@@ -13,15 +13,15 @@ from pymc_markov.kernels.family import Floats, Ints
 def independent_part(sites: Ints, size: int, factors: Sequence[Factors], weights: Floats) -> Part:
     """Lay out independent sites that all have ``size`` states."""
     scores = compress(unary_terms(factors, positions(sites), size), size)
-    return Part(INDEPENDENT, sites, (weights[sites], *scores))
+    return Part(INDEPENDENT, sites, (weights[sites], scores))
 
 
 @kernel
-def _softmax(entries: Floats, weights: Floats, runs: Ints, rows: Ints) -> tuple:
+def _softmax(entries: Floats, weights: Floats, scores: Gather) -> tuple:
     """Return the states' odds, each site's total odds, and the weighted log normaliser."""
-    size, n_sites = rows.shape[1], weights.size
+    size, n_sites = scores.rows.shape[1], weights.size
     odds, totals = np.empty((size, n_sites)), np.empty(n_sites)
-    gather(entries, runs, rows, odds)
+    gather(entries, scores, odds)
     exponentiate(odds, totals, LOG_SMALLEST, 0.0)
     log_normalizer = 0.0
     for i in range(n_sites):
@@ -36,15 +36,15 @@ def _softmax(entries: Floats, weights: Floats, runs: Ints, rows: Ints) -> tuple:
 
 
 @kernel
-def _gradient(entries: Floats, out: Floats, weights: Floats, runs: Ints, rows: Ints) -> float:
-    odds, totals, log_normalizer = _softmax(entries, weights, runs, rows)
+def _gradient(entries: Floats, out: Floats, weights: Floats, scores: Gather) -> float:
+    odds, totals, log_normalizer = _softmax(entries, weights, scores)
     if out.size:
         for i in range(totals.size):
             totals[i] = weights[i] / totals[i]
         for state in range(odds.shape[0]):
             for i in range(totals.size):
                 odds[state, i] *= totals[i]
-        scatter(odds, runs, rows, out)
+        scatter(odds, scores, out)
     return log_normalizer
 
 
@@ -56,12 +56,11 @@ def _sample(
     states: Ints,
     sites: Ints,
     weights: Floats,
-    runs: Ints,
-    rows: Ints,
+    scores: Gather,
 ) -> bool:
     repeats = states.shape[0] // entries.shape[0]
     for batch in range(entries.shape[0]):
-        odds, _, log_normalizer = _softmax(entries[batch], weights, runs, rows)
+        odds, _, log_normalizer = _softmax(entries[batch], weights, scores)
         if not abs(log_normalizer) < np.inf:
             return False
         for state in range(odds.shape[0]):
