@@ -1,6 +1,7 @@
 """Every kind of ``init_dist`` as one table: the joint log probability of the first states."""
 
 from functools import reduce
+from itertools import dropwhile
 from operator import add
 from typing import Any
 
@@ -57,16 +58,22 @@ def from_distribution(init_dist: TensorVariable, k: Any, n_lags: int) -> TensorV
     inputs = [NoneConst if x is size else stand_ins.get(x, x) for x in node.inputs]
     bare = node.op.make_node(*inputs).outputs[init_dist.index]
 
-    def tabulate(values: TensorVariable) -> TensorVariable:
-        originals = {stand_in: x for x, stand_in in stand_ins.items()}
-        return graph_replace(pm.logp(bare, values), originals, strict=False)
+    batch = bare.type.shape[: bare.ndim - node.op.ndim_supp]
+    needed = tuple(dropwhile(lambda n: n == 1, batch))
+
+    def tabulate(values: TensorVariable, n_axes: int) -> TensorVariable:
+        """Evaluate a grid of values with ``n_axes`` axes, and put those after the batch axes."""
+        logp = pm.logp(bare, pt.expand_dims(values, tuple(range(n_axes, n_axes + len(batch)))))
+        logp = graph_replace(logp, {new: x for x, new in stand_ins.items()}, strict=False)
+        logp = pt.moveaxis(logp, range(n_axes), range(-n_axes, 0))
+        logp = logp[(0,) * (len(batch) - len(needed))]
+        return pt.specify_shape(logp, (*needed, *(None,) * n_axes))
 
     if node.op.ndim_supp == 1:
         grid = pt.stack(pt.broadcast_arrays(*_independent_axes([pt.arange(k)] * n_lags)), axis=-1)
-        table = tabulate(pt.expand_dims(grid, tuple(range(n_lags, n_lags + bare.ndim - 1))))
-        return pt.moveaxis(table, range(n_lags), range(-n_lags, 0))
+        return tabulate(grid, n_lags)
 
-    table = pt.moveaxis(tabulate(pt.shape_padright(pt.arange(k), bare.ndim)), 0, -1)
+    table = tabulate(pt.arange(k), 1)
     # The last axis of the parameters runs over the first states, as in pm.AR.
     width = 1 if table.ndim == 1 else table.type.shape[-2] or present_shape(table)[-2]
     if table.ndim == 1 or n_lags == 1 < width:

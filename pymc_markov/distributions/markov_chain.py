@@ -250,9 +250,10 @@ def _first_observed(name: str, observed: Any, start: Any, n_lags: int) -> tuple[
     first = np.take_along_axis(observed, times.clip(0, observed.shape[-1] - 1), axis=-1)
     if np.ma.is_masked(first):
         *sequence, lag = np.argwhere(first.mask)[0]
+        index = position([*sequence, times[*sequence, lag]])
         raise ValueError(
-            f'init_dist="observed" conditions on {name}{position([*sequence, times[*sequence, lag]])}, '
-            "which is missing. Drop that sequence, or give another init_dist."
+            f'init_dist="observed" conditions on {name}{index}, which is missing. '
+            "Drop that sequence, or give another init_dist."
         )
     return (start if start.any() else None), pt.as_tensor(first.data)
 
