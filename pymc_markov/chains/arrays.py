@@ -1,6 +1,7 @@
 """Array types, and the few operations that differ between dense and sparse matrices."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +30,15 @@ def to_dense(matrix: Matrix) -> Floats:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
+def blocks(stack: Floats, rows: Ints, columns: Ints) -> Floats:
+    """Return the same submatrix of each matrix in a stack."""
+    return stack[:, rows[:, None], columns]
+
+
 def submatrix(matrix: Matrix, rows: Ints, columns: Ints) -> Matrix:
+    """Return the chosen rows and columns, which is the matrix itself if they are all of them."""
+    if all(np.array_equal(chosen, np.arange(matrix.shape[0])) for chosen in (rows, columns)):
+        return matrix
     if isinstance(matrix, np.ndarray):
         return matrix[np.ix_(rows, columns)]
     return matrix[rows][:, columns].sorted_indices()
@@ -71,3 +80,10 @@ def indicator_matrix(groups: Ints, n_groups: int) -> sparse.csr_array:
     members = np.flatnonzero(groups >= 0)
     entries = (np.ones(members.size), (members, groups[members]))
     return sparse.csr_array(entries, shape=(groups.size, n_groups))
+
+
+def split_by(groups: Ints) -> list[Ints]:
+    """Return the positions of each distinct value, in increasing order of value."""
+    order = np.argsort(groups, kind="stable")
+    bounds = [0, *(np.flatnonzero(np.diff(groups[order])) + 1).tolist(), groups.size]
+    return [order[low:high] for low, high in pairwise(bounds)]

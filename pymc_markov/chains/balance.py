@@ -13,8 +13,11 @@ REVERSIBILITY_TOLERANCE = 1e-9
 """The relative difference between opposite flows that still counts as reversible."""
 
 
-def balancing_law(matrix: Matrix, rtol: float) -> Floats | None:
-    """Return the law that puts an irreducible matrix in detailed balance, if there is one."""
+def balancing_law(matrix: Matrix, rtol: float = 1e-12) -> Floats | None:
+    """Return the law in detailed balance with an irreducible matrix, if there is one.
+
+    The default tolerance allows for rounding and no more.
+    """
     graph = sparse.csr_array(matrix)
     # The weights may span far more than a float does, so each carries its own exponent.
     mantissas = np.zeros(graph.shape[0])

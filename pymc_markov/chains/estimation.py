@@ -9,7 +9,6 @@ import pandas as pd
 from scipy import sparse, special
 
 from pymc_markov.chains.arrays import (
-    Floats,
     Ints,
     Matrix,
     entry_rows,
@@ -24,6 +23,8 @@ from pymc_markov.chains.labels import name_states
 from pymc_markov.chains.matrices import MAX_DENSE_STATES, warn
 from pymc_markov.chains.solvers.killed import KilledChain
 from pymc_markov.chains.structure import Structure
+
+_MAX_NEWTON_STEPS = 500
 
 
 def count_transitions(
@@ -101,26 +102,21 @@ def _balanced_counts(counts: sparse.csr_array) -> sparse.csr_array:
     classes = Structure(counts).labels
     is_within = classes[entry_rows(counts)] == classes[counts.indices]
     within = off_diagonal(with_entries(counts, counts.data * is_within))
-    pairs = within + within.T
-    origins, ends, totals = entry_rows(pairs), pairs.indices, within.sum(axis=1)
+    origins, ends = entry_rows(within), within.indices
     anchors = np.zeros(classes.size)
     anchors[np.unique(classes, return_index=True)[1]] = counts.max()
-
-    def loss(strengths: Floats) -> float:
-        margins = strengths[entry_rows(within)] - strengths[within.indices]
-        return -within.data @ special.log_expit(margins)
-
-    strengths = np.zeros(classes.size)
-    for _ in range(200):
-        margins = strengths[origins] - strengths[ends]
-        expected = with_entries(pairs, pairs.data * special.expit(margins))
-        shortfall = totals - expected.sum(axis=1)
-        if (np.abs(shortfall) <= 1e-11 * totals).all():
-            return expected + (counts - within)
-        curvature = with_entries(pairs, expected.data * special.expit(-margins))
-        step = KilledChain(curvature, anchors).total(shortfall)
-        # Newton's full step is safe near the optimum, where the loss is too flat to compare.
-        while np.abs(step).max() > 0.1 and loss(strengths + step) > loss(strengths):
-            step /= 2
-        strengths += step
+    margins = np.zeros(within.nnz)
+    for _ in range(_MAX_NEWTON_STEPS):
+        kept, ceded = (within.data * special.expit(sign * margins) for sign in (1, -1))
+        surplus, curvature = (with_entries(within, x) for x in (ceded, kept * ceded / within.data))
+        # Netting each pair first keeps a large pair's rounding out of a small pair's balance.
+        step = KilledChain(curvature + curvature.T, anchors).total(
+            (surplus - surplus.T).sum(axis=1)
+        )
+        changes = step[origins] - step[ends]
+        largest = np.abs(changes).max(initial=0)
+        if largest < 1e-11:
+            return with_entries(within, kept) + surplus.T + (counts - within)
+        # A logistic loss is sure to fall under this damping, which vanishes near the optimum.
+        margins += changes * np.log1p(largest) / largest
     raise ValueError("The reversible estimate did not converge; the counts span too wide a range.")

@@ -11,7 +11,12 @@ from pymc_markov.chains import display
 from pymc_markov.chains.arrays import require_memory, to_dense
 from pymc_markov.chains.estimation import maximum_likelihood, transition_counts
 from pymc_markov.chains.labels import Start, as_count, as_start
-from pymc_markov.chains.matrices import dense_if_small, read_matrix
+from pymc_markov.chains.matrices import (
+    complete_crosstab,
+    dense_if_small,
+    is_unlabelled,
+    read_matrix,
+)
 from pymc_markov.chains.methods.hitting import HittingMethods
 from pymc_markov.chains.simulation import AliasTable
 
@@ -71,6 +76,7 @@ class MarkovChain(HittingMethods):
         array([[0.7, 0.3],
                [0.5, 0.5]])
         """
+        C = complete_crosstab(C) if isinstance(C, pd.DataFrame) else C
         counts, labels = read_matrix(C, states, orientation, "C")
         return cls(maximum_likelihood(counts, labels, reversible), labels)
 
@@ -169,7 +175,7 @@ class MarkovChain(HittingMethods):
         else:
             law = as_start(self.states, start)
         paths = self._alias_table.simulate(law, *shape, np.random.default_rng(random_seed))
-        if not self.states.identical(pd.RangeIndex(self.n_states)):
+        if not is_unlabelled(self.states):
             paths = self.states.to_numpy()[paths]
         return paths[0] if chains is None else paths
 

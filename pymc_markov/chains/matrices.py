@@ -86,7 +86,7 @@ def _square(data: Any, what: str) -> Matrix:
 
 
 def _from_frame(frame: pd.DataFrame, what: str) -> tuple[Matrix, pd.Index | None]:
-    rows, columns = state_index(frame.index), state_index(frame.columns)
+    rows, columns = match_axes(frame.index, frame.columns)
     text = [name for name, column in frame.infer_objects().items() if column.dtype.kind == "O"]
     if text and len(columns) > len(rows):
         raise ValueError(
@@ -94,18 +94,41 @@ def _from_frame(frame: pd.DataFrame, what: str) -> tuple[Matrix, pd.Index | None
             "make it the index with set_index."
         )
     matrix = _square(frame.to_numpy(na_value=np.nan, dtype=object if text else float), what)
-    unlabelled = pd.RangeIndex(len(rows))
-    if rows.equals(unlabelled) and set(columns) != set(rows):
-        return matrix, columns
-    if columns.equals(unlabelled) and set(columns) != set(rows):
-        return matrix, rows
+    order = positions(columns, rows, f"The index of {what}, matched to its columns,")
+    labels = rows.set_names([None] * rows.nlevels) if rows.nlevels == 1 else rows
+    return np.ascontiguousarray(matrix[:, order]), None if is_unlabelled(rows) else labels
+
+
+def is_unlabelled(index: pd.Index) -> bool:
+    return index.identical(pd.RangeIndex(len(index)))
+
+
+def match_axes(rows: pd.Index, columns: pd.Index) -> tuple[pd.Index, pd.Index]:
+    """Return the labels of a matrix's two axes, in terms that can be compared."""
+    rows, columns = state_index(rows), state_index(columns)
+    if set(rows) == set(columns):
+        return rows, columns
     # A CSV file's header is read as text, even where its first column is read as numbers.
-    wanted = rows.map(str) if set(columns) == set(map(str, rows)) != set(rows) else rows
-    order = positions(columns, wanted, f"The index of {what}, matched to its columns,")
-    is_default = isinstance(rows, pd.RangeIndex) and rows.equals(unlabelled)
-    return np.ascontiguousarray(matrix[:, order]), None if is_default else rows.rename(
-        [None] * rows.nlevels if rows.nlevels > 1 else None
-    )
+    by_text = {str(label): label for label in rows}
+    if set(columns) == set(by_text):
+        return rows, state_index(by_text[label] for label in columns)
+    if len(rows) == len(columns) and (is_unlabelled(rows) or is_unlabelled(columns)):
+        return (columns, columns) if is_unlabelled(rows) else (rows, rows)
+    return rows, columns
+
+
+def complete_crosstab(counts: pd.DataFrame) -> pd.DataFrame:
+    """Add the empty rows and columns that a cross-tabulation leaves out."""
+    rows, columns = match_axes(counts.index, counts.columns)
+    totals = [label for label in (*rows[-1:], *columns[-1:]) if label in ("All", "Total")]
+    if totals:
+        raise ValueError(
+            f"C ends in the margin {totals[0]!r}, which is no state; drop or rename it."
+        )
+    if set(rows) == set(columns) or set(rows).isdisjoint(columns):
+        return counts
+    labels = state_index(dict.fromkeys([*rows, *columns]))
+    return counts.reindex(index=labels, columns=labels, fill_value=0)
 
 
 def _from_mapping(rows: Mapping[Any, Any], what: str) -> tuple[Matrix, pd.Index]:

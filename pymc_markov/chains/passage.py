@@ -2,7 +2,15 @@
 
 import numpy as np
 
-from pymc_markov.chains.arrays import Floats, Ints, Mask, indicator_matrix, submatrix, to_dense
+from pymc_markov.chains.arrays import (
+    Floats,
+    Ints,
+    Mask,
+    blocks,
+    indicator_matrix,
+    submatrix,
+    to_dense,
+)
 from pymc_markov.chains.solvers.dense import solve_each
 from pymc_markov.chains.solvers.killed import KilledChain, require_in_range
 from pymc_markov.chains.structure import Structure, reaching
@@ -70,10 +78,6 @@ def return_probabilities(structure: Structure) -> Floats:
         returns = (submatrix(structure.matrix, members, members) * visits.T).sum(axis=1)
         probabilities[members] = np.minimum(returns / visits.diagonal(), 1.0)
     return probabilities
-
-
-def blocks(stack: Floats, rows: Ints, columns: Ints) -> Floats:
-    return stack[:, rows[:, None], columns]
 
 
 def total_until_exit(stack: Floats, inside: Ints, rewards: Floats) -> Floats:

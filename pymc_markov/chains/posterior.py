@@ -8,9 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from pymc_markov.chains import passage, spectrum
-from pymc_markov.chains.arrays import Floats, Ints, indicator_matrix, require_memory
+from pymc_markov.chains.arrays import Floats, Ints, indicator_matrix, require_memory, split_by
 from pymc_markov.chains.labels import name_states, positions, state_index
-from pymc_markov.chains.matrices import read_transitions
+from pymc_markov.chains.matrices import is_unlabelled, match_axes, read_transitions
 from pymc_markov.chains.solvers.killed import require_in_range
 from pymc_markov.chains.structure import Structure
 
@@ -58,7 +58,8 @@ def chain_quantities(
     for rows, structure in groups:
         times[rows] = passage.passage_times(stack[rows], structure)
         laws[rows] = _class_laws(stack[rows], times[rows], structure)
-        gaps[rows] = _gaps(stack[rows], structure)
+        if structure.converges:
+            gaps[rows] = spectrum.gaps(stack[rows], laws[rows], structure)
         columns = np.searchsorted(class_names, [members[0] for members in structure.closed_classes])
         ends[np.ix_(rows, np.arange(size), columns)], waits[rows] = _absorption(
             stack[rows], structure
@@ -103,24 +104,26 @@ def _labelled_draws(
             f"The draws have shape {draws.shape}; they must be square matrices along the last two "
             "dimensions, after those of the draws."
         )
+    return _order_states(draws, states)
+
+
+def _order_states(
+    draws: xr.DataArray, states: Iterable[Hashable] | None
+) -> tuple[xr.DataArray, pd.Index]:
+    """Put both axes of the matrix in the order of the states, matching them by label."""
     size = draws.shape[-1]
-    # A DataFrame of positions lets the labels be matched as they are for one matrix.
-    rows, columns = (
-        draws.indexes.get(dim, pd.RangeIndex(size))
-        if draws.dims[-1] != draws.dims[-2]
-        else pd.RangeIndex(size)
-        for dim in draws.dims[-2:]
-    )
-    is_default = [list(index) == list(range(size)) for index in (rows, columns)]
-    if is_default[0] != is_default[1] and set(rows) != set(columns):
-        rows = columns = columns if is_default[0] else rows
+    # ArviZ numbers the positions along a dimension that has no coordinates.
+    unlabelled = pd.RangeIndex(size)
+    axes = [draws.indexes.get(dim, unlabelled) for dim in draws.dims[-2:]]
+    rows, columns = match_axes(*(unlabelled if axis.equals(unlabelled) else axis for axis in axes))
     labels = state_index(rows if states is None else states)
     if len(labels) != size:
         raise ValueError(f"The matrix has {size} states, but states has {len(labels)} labels.")
-    if all(is_default):
+    if is_unlabelled(rows) and is_unlabelled(columns):
         return draws, labels
-    order = [positions(index, labels, "Each axis of the matrix") for index in (rows, columns)]
-    return draws.isel(dict(zip(draws.dims[-2:], order, strict=True))), labels
+    first, second = (positions(axis, labels, "Each axis of the matrix") for axis in (rows, columns))
+    values = draws.to_numpy()[..., first[:, None], second]
+    return draws.copy(data=values), labels
 
 
 def _stochastic_stack(array: xr.DataArray, labels: pd.Index, orientation: str) -> Floats:
@@ -139,8 +142,7 @@ def _group_by_pattern(stack: Floats) -> list[tuple[Ints, Structure]]:
     """Group the draws by where they are zero; as a rule they all agree."""
     packed = np.packbits((stack > 0).reshape(len(stack), -1), axis=1)
     patterns = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True)[1]
-    groups = np.split(np.argsort(patterns, kind="stable"), np.cumsum(np.bincount(patterns))[:-1])
-    return [(rows, Structure(stack[rows[0]])) for rows in groups]
+    return [(rows, Structure(stack[rows[0]])) for rows in split_by(patterns)]
 
 
 def _class_laws(stack: Floats, times: Floats, structure: Structure) -> Floats:
@@ -148,18 +150,6 @@ def _class_laws(stack: Floats, times: Floats, structure: Structure) -> Floats:
     with np.errstate(invalid="ignore"):
         back = np.where(stack > 0, stack * times.swapaxes(1, 2), 0.0)
     return np.where(structure.is_transient, 0.0, 1 / (1 + back.sum(axis=-1)))
-
-
-def _gaps(stack: Floats, structure: Structure) -> Floats:
-    if structure.n_closed > 1 or structure.periods[structure.is_closed][0] > 1:
-        return np.zeros(len(stack))
-    if structure.size == 1:
-        return np.ones(len(stack))
-    gaps = 1 - spectrum.second_moduli(stack)
-    is_small = gaps < spectrum.SMALL_GAP
-    if is_small.any():
-        gaps[is_small] = spectrum.gaps_by_squaring(stack[is_small])
-    return gaps
 
 
 def _absorption(stack: Floats, structure: Structure) -> tuple[Floats, Floats]:

@@ -9,7 +9,6 @@ from pymc_markov.chains.solvers.iterative import iterate_stationary
 from pymc_markov.chains.solvers.killed import KilledChain, OutOfRangeError, max_iterations
 from pymc_markov.chains.structure import Structure
 
-_EXACT_BALANCE = 1e-12
 _PROBE_SWEEPS = 100
 NEGLIGIBLE = 1e-290
 """Probabilities below this may have lost digits to underflow."""
@@ -17,18 +16,16 @@ NEGLIGIBLE = 1e-290
 
 def class_laws(structure: Structure) -> Floats:
     """Return each state's probability within its closed class, and 0 if it is transient."""
-    if structure.n_classes == 1:
-        return stationary_law(structure.matrix)
     laws = (~structure.is_transient).astype(float)
-    for members in structure.closed_classes:
-        if members.size > 1:
+    for members in structure.larger_classes:
+        if not structure.is_transient[members[0]]:
             laws[members] = stationary_law(submatrix(structure.matrix, members, members))
     return laws
 
 
 def stationary_law(matrix: Matrix) -> Floats:
     """Return the stationary law of an irreducible matrix."""
-    methods = [_by_balance, _by_elimination]
+    methods = [balancing_law, _by_elimination]
     if isinstance(matrix, np.ndarray):
         methods.reverse()
     elif _spreads_quickly(matrix):
@@ -37,10 +34,6 @@ def stationary_law(matrix: Matrix) -> Floats:
         if (law := method(matrix)) is not None:
             return law
     raise OutOfRangeError
-
-
-def _by_balance(matrix: Matrix) -> Floats | None:
-    return balancing_law(matrix, _EXACT_BALANCE)
 
 
 def _spreads_quickly(graph: sparse.csr_array) -> bool:
@@ -77,19 +70,13 @@ def _by_elimination(matrix: Matrix) -> Floats | None:
 
 
 def _from_visits(killed: KilledChain) -> Floats | None:
-    """Normalise the visits between returns to the root, unless underflow may have spoilt them."""
-    starts = np.column_stack([killed.exits, np.ones(killed.exits.size)])
-    weights, exposure = killed.visits(starts).T
-    law, is_accurate = normalize_visits(weights, exposure)
-    return law if is_accurate else None
-
-
-def normalize_visits(weights: Floats, exposure: Floats) -> tuple[Floats, np.bool_]:
-    """Return laws along the last axis, and whether each is unharmed by underflow.
+    """Normalise the visits between returns to the root, unless underflow may have spoilt them.
 
     Underflow misplaces a flow of about 1e-320 at most into any state. Its effect on a state's
-    probability is that flow times the state's ``exposure``: its visits summed over all starts.
+    probability is that flow times the state's exposure: its visits, summed over all starts.
     """
+    weights, exposure = killed.visits(np.column_stack([killed.exits, np.ones_like(killed.exits)])).T
     with np.errstate(all="ignore"):
-        law = weights / weights.sum(axis=-1, keepdims=True)
-        return law, (exposure * 1e-160 * 1e-160 <= 1e-12 * law + NEGLIGIBLE).all(axis=-1)
+        law = weights / weights.sum()
+        is_accurate = exposure * 1e-160 * 1e-160 <= 1e-12 * (law + NEGLIGIBLE)
+    return law if is_accurate.all() and law.any() else None

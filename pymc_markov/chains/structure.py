@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from pymc_markov.chains.arrays import Ints, Mask, Matrix, entry_rows, index_arrays
+from pymc_markov.chains.arrays import Ints, Mask, Matrix, entry_rows, index_arrays, split_by
 
 
 class Structure:
@@ -65,12 +65,21 @@ class Structure:
 
     @cached_property
     def classes(self) -> list[Ints]:
-        order = np.argsort(self.labels, kind="stable")
-        return np.split(order, np.cumsum(np.bincount(self.labels))[:-1])
+        return split_by(self.labels)
 
     @cached_property
     def closed_classes(self) -> list[Ints]:
         return [self.classes[label] for label in np.flatnonzero(self.is_closed)]
+
+    @cached_property
+    def larger_classes(self) -> list[Ints]:
+        """The classes of several states, found without listing a multitude of single ones."""
+        states = np.flatnonzero(~self.is_alone)
+        return [states[members] for members in split_by(self.labels[states]) if members.size]
+
+    @cached_property
+    def converges(self) -> bool:
+        return self.n_closed == 1 and bool(self.periods[self.is_closed][0] == 1)
 
     @cached_property
     def _cycles(self) -> tuple[Ints, Ints]:

@@ -16,7 +16,7 @@ from pymc_markov.chains.stationary import NEGLIGIBLE
 def time_reversal(matrix: Matrix, laws: Floats, states: pd.Index) -> Matrix:
     if laws.min() > NEGLIGIBLE:
         return sparse.diags_array(1 / laws) @ matrix.T @ sparse.diags_array(laws)
-    if balancing_law(matrix, 1e-12) is not None:
+    if balancing_law(matrix) is not None:
         return matrix
     raise ValueError(
         f"The stationary probability of {name_state(states, laws.argmin())} underflows, so the "

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from pymc_markov.chains import transforms
-from pymc_markov.chains.arrays import Floats, Ints, Matrix, submatrix
+from pymc_markov.chains.arrays import Floats, Ints, Matrix, split_by, submatrix
 from pymc_markov.chains.balance import REVERSIBILITY_TOLERANCE, balancing_law, is_balanced
 from pymc_markov.chains.labels import StateFunction, StateSet, as_mask, as_weights, name_states
 from pymc_markov.chains.matrices import read_transitions
@@ -57,7 +57,7 @@ class ClassificationMethods:
     @property
     def converges(self) -> bool:
         """Whether the law tends to one and the same limit from every start."""
-        return self._structure.n_closed == 1 and self.is_aperiodic
+        return self._structure.converges
 
     @property
     def is_doubly_stochastic(self) -> bool:
@@ -109,17 +109,15 @@ class ClassificationMethods:
     def cyclic_classes(self) -> list[list[Hashable]]:
         """The sets of states that the one recurrent class passes through in turn."""
         members = self._only_closed_class("cyclic_classes")
-        phases = self._structure.phases[members]
-        bounds = np.cumsum(np.bincount(phases))[:-1]
-        return self._label_each(np.split(members[np.argsort(phases, kind="stable")], bounds))
+        return self._label_each([members[at] for at in split_by(self._structure.phases[members])])
 
     @cached_property
     def is_reversible(self) -> bool:
         """Whether every stationary law is in detailed balance, to a relative 1e-9 on each edge."""
         return all(
-            balancing_law(self._block(members), REVERSIBILITY_TOLERANCE) is not None
-            for members in self._structure.closed_classes
-            if members.size > 2
+            balancing_law(submatrix(self.P, members, members), REVERSIBILITY_TOLERANCE) is not None
+            for members in self._structure.larger_classes
+            if not self._structure.is_transient[members[0]]
         )
 
     def is_reversible_for(self, law: StateFunction, rtol: float = REVERSIBILITY_TOLERANCE) -> bool:
@@ -215,9 +213,6 @@ class ClassificationMethods:
         """The first state of each recurrent class, which names it."""
         labels, first = np.unique(self._structure.closed_labels, return_index=True)
         return self.states[first[labels >= 0]]
-
-    def _block(self, members: Ints) -> Matrix:
-        return self.P if members.size == self.n_states else submatrix(self.P, members, members)
 
     def _label_each(self, sets: list[Ints]) -> list[list[Hashable]]:
         labels = self.states.to_numpy(dtype=object)

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from pymc_markov.chains import averages, evolution, spectrum
-from pymc_markov.chains.arrays import Floats, Matrix, indicator_matrix, require_memory
+from pymc_markov.chains import averages, evolution
+from pymc_markov.chains.arrays import Floats, Matrix, indicator_matrix, require_memory, submatrix
 from pymc_markov.chains.labels import (
     Start,
     StateFunction,
@@ -18,6 +18,7 @@ from pymc_markov.chains.labels import (
     name_state,
 )
 from pymc_markov.chains.methods.classification import ClassificationMethods
+from pymc_markov.chains.spectrum import Spectrum
 
 
 class LongRunMethods(ClassificationMethods):
@@ -117,13 +118,13 @@ class LongRunMethods(ClassificationMethods):
         """
         if k is None:
             k = self.n_states if self.n_states <= 1000 else 6
-        values = spectrum.leading_eigenvalues(self._structure, self._laws, as_count(k, "k", 1))
+        values = Spectrum(self._structure, self._laws).leading(as_count(k, "k", 1), self.P)
         return values if np.abs(values.imag).max() > 1e-14 else values.real
 
     @cached_property
     def spectral_gap(self) -> float:
         """One minus the second largest modulus of an eigenvalue; 0 unless the chain converges."""
-        return spectrum.spectral_gap(self._structure, self._laws) if self.converges else 0.0
+        return Spectrum(self._structure, self._laws).gap() if self.converges else 0.0
 
     def total_variation(self, n: int, start: Start | None = None) -> pd.Series:
         """Return the distance from the stationary law after each of 0 to ``n`` steps.
@@ -256,7 +257,7 @@ class LongRunMethods(ClassificationMethods):
             raise ValueError(
                 f"f has {values.shape[1]} values per state; give one, or use asymptotic_covariance."
             )
-        return self._block(members), self._laws[members], values[members]
+        return submatrix(self.P, members, members), self._laws[members], values[members]
 
     def _affordable(self, steps: int, what: str, laws: int = 1) -> int:
         """Read a number of steps that are taken one by one."""
