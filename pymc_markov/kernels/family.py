@@ -8,6 +8,12 @@ from numpy.typing import NDArray
 type Floats = NDArray[np.float64]
 type Ints = NDArray[np.int64]
 
+UNBOUNDED = 2**53
+"""Stands for the limit of a support that has none. Floats count exactly up to here."""
+
+UNDEFINED = -1e290
+"""Stands for NaN in a numeric table. Unlike NaN, it yields to another factor's ``-inf``."""
+
 
 class Family(NamedTuple):
     """Factors of one shape that read their log values from one table.

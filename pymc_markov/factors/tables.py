@@ -1,0 +1,155 @@
+"""Tabulate a term: its value at every joint state of each element's sites."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from pymc_markov.factors.expression import (
+    MAX_ENTRIES,
+    Node,
+    Reduce,
+    Unsupported,
+    compact,
+    grid,
+    rearrange,
+)
+from pymc_markov.factors.lifting import Index, Lifter, Value, cast, pad, shape_of
+from pymc_markov.factors.sites import Sites
+from pymc_markov.kernels.family import Family, Ints
+
+# A table costs the product of its sites' sizes and evaluating the term costs their sum, so these
+# limits on a table's rows favour few sites. Small tables are kept whatever their arity.
+_MAX_ROWS = {1: 2**20, 2: 2**20}
+_MAX_ROWS_OF_MANY_SITES = 256
+_SMALL_TABLE = 2**13
+
+
+class Table(NamedTuple):
+    """A family of factors with their log values. Factors of no site have one row."""
+
+    family: Family
+    values: Variable
+    origin: str
+    """The variable or Potential whose log density this is part of."""
+
+
+def tabulate(term: Node, origin: str, sites: Sites, limit: int | None) -> list[Table]:
+    """Return one table for each shape of factor in ``term``, or raise ``Unsupported``.
+
+    With a ``limit``, anything of up to that many entries is tabulated, even if that is slow.
+    """
+    term = _sum_over_repeats(term)
+    if term.scope is None:
+        raise Unsupported
+    groups = list(_groups(term, sites))
+    for scopes, shape, _ in groups:
+        rows, entries = prod(shape), prod(shape) * prod(scopes.shape[:-1])
+        cheap = rows <= _MAX_ROWS.get(len(shape), _MAX_ROWS_OF_MANY_SITES)
+        if rows == 0 or not (cheap or entries <= max(_SMALL_TABLE, limit or 0)):
+            raise Unsupported
+    tables = [_table(term, *group, sites, (limit or 0) // 64) for group in groups]
+    return [Table(family, values, origin) for family, values in tables if family.columns.size]
+
+
+def _sum_over_repeats(term: Node) -> Node:
+    """Sum the axes along which the sites stay the same, and make every other axis explicit."""
+    if term.scope is None:
+        return term
+    repeats = [axis for axis in range(term.ndim) if term.scope.shape[axis] == 1]
+    order = [axis for axis in range(term.ndim) if axis not in repeats] + repeats
+    moved = rearrange(term, np.argsort(order).tolist(), tuple(term.shape[axis] for axis in order))
+    return Reduce(ps.add, moved, len(repeats)) if repeats else term
+
+
+def _groups(term: Node, sites: Sites) -> Iterator[tuple[Ints, tuple[int, ...], Index]]:
+    """Yield the scopes, table shape and index of each set of elements that have one shape."""
+    assert term.scope is not None
+    scopes = np.broadcast_to(term.scope, (*term.shape, term.scope.shape[-1]))
+    sizes = np.append(sites.size, -1)[scopes].reshape(term.size, scopes.shape[-1])
+    kinds = _labels([sizes.T], (term.size,))
+    if not kinds.any():
+        shape = tuple(int(size) for size in sizes[0] if size >= 0)
+        yield scopes[..., : len(shape)], shape, grid(term.shape)
+        return
+    order = np.argsort(kinds, kind="stable")
+    for members in np.split(order, np.cumsum(np.bincount(kinds))[:-1]):
+        index = np.unravel_index(members, term.shape)
+        shape = tuple(int(size) for size in sizes[members[0]] if size >= 0)
+        yield scopes[index][:, : len(shape)], shape, index
+
+
+def _table(
+    term: Node, scopes: Ints, shape: tuple[int, ...], index: Index, sites: Sites, max_calls: int
+) -> tuple[Family, Variable]:
+    elements, rows = scopes.shape[:-1], prod(shape)
+    values, constants = _substitute(term, scopes, shape, index, sites, max_calls)
+    scopes = scopes.reshape(prod(elements), len(shape))
+    stored = shape_of(values)[1:]
+    columns = np.broadcast_to(np.arange(prod(stored)).reshape(stored), elements).ravel()
+
+    # Equal factors share a column. They are found from what goes into them, never by trial.
+    labels = _labels(constants if isinstance(values, Variable) else [values], elements)
+    if 2 * (labels.max() + 1) <= prod(stored):
+        first = np.unique(labels, return_index=True)[1]
+        picks = [np.broadcast_to(i, elements).ravel()[first] for i in index]
+        values, _ = _substitute(term, scopes[first], shape, picks, sites, max_calls)
+        stored = shape_of(values)[1:]
+        columns = labels if prod(stored) > 1 else np.zeros_like(labels)
+
+    n_columns = prod(stored)
+    if rows * n_columns > MAX_ENTRIES:
+        raise Unsupported
+    library = pt if isinstance(values, Variable) else np
+    if shape_of(values)[0] != rows:
+        values = library.broadcast_to(values, (rows, *stored))
+    values = values.reshape((rows, n_columns))
+    if library is np:
+        matters = values.any(axis=0)[columns]
+        scopes, columns, values = scopes[matters], columns[matters], pt.constant(values)
+    family = Family(np.ascontiguousarray(scopes), shape, np.ascontiguousarray(columns), n_columns)
+    return family, values
+
+
+def _substitute(
+    term: Node, scopes: Ints, shape: tuple[int, ...], index: Index, sites: Sites, max_calls: int
+) -> tuple[Value, list[np.ndarray]]:
+    """Lift elements of ``term`` with a leading axis that runs through their sites' states."""
+    ndim = scopes.ndim
+    rows = np.arange(prod(shape)).reshape(-1, *(1,) * (ndim - 1))
+    strides = np.cumprod([1, *shape[:0:-1]])[::-1]
+
+    def candidates(ids: Ints) -> Ints:
+        low = compact(np.asarray(sites.low[ids]))
+        if not shape:
+            return low
+        # A site that is in no slot is one that a constant masks, and any value will do.
+        slots = np.zeros((), np.int64)
+        if len(shape) > 1:
+            slots = compact(np.asarray((ids[..., None] == scopes).argmax(axis=-1)))
+        if prod(np.broadcast_shapes(rows.shape, slots.shape, low.shape)) > MAX_ENTRIES:
+            raise Unsupported
+        return low + rows // strides[slots] % np.take(shape, slots)
+
+    lifter = Lifter(candidates, ndim, max_calls)
+    return pad(cast(lifter(term, index), "float64"), ndim), lifter.constants
+
+
+def _labels(arrays: list[np.ndarray], elements: tuple[int, ...]) -> Ints:
+    """Number the elements from 0, equally where the arrays' trailing axes agree."""
+    rng = np.random.default_rng(0)
+    digest = np.zeros(elements, np.uint64)
+    for array in arrays:
+        array = pad(array, len(elements) + 1)
+        kept = array.shape[array.ndim - len(elements) :]
+        if prod(kept) > 1 and array.size:
+            bits = np.ascontiguousarray(array, np.float64).view(np.uint64).reshape(-1, prod(kept))
+            salts = rng.integers(2**64, size=(len(bits), 1), dtype=np.uint64)
+            hashes = pd.util.hash_array((bits + salts).ravel()).reshape(bits.shape)
+            digest += hashes.sum(axis=0).reshape(kept)
+    return pd.factorize(digest.ravel())[0]
