@@ -172,7 +172,8 @@ def _factorize(values: Any) -> tuple[Ints, list[Any]]:
         codes, seen = np.full(values.size, GAP), ~np.ma.getmaskarray(values)
         codes[seen], found = _factorize(values.data[seen])
         return codes, found
-    if isinstance(values, np.ndarray) and values.dtype == np.int64 and values.size:
+    if isinstance(values, np.ndarray) and values.dtype.kind == "i" and values.size:
+        values = values.astype(np.int64, copy=False)
         # Data that are already codes need neither hashing nor a copy.
         top = values.view(np.uint64).max()
         if top < values.size and _covers_range(values, int(top) + 1):

@@ -61,9 +61,10 @@ def transition_counts(
     ends = np.array([codes.size]) if lengths is None else np.cumsum(lengths)
     shape = (len(labels), len(labels))
     if len(labels) <= MAX_DENSE_STATES:
-        counts = np.zeros(shape, dtype=np.int64)
+        # The narrower the table, the more of it stays in the processor's cache.
+        counts = np.zeros(shape, dtype=np.int32 if codes.size < 2**31 else np.int64)
         _count_pairs(np.ascontiguousarray(codes), ends, counts)
-        return counts, labels
+        return counts.astype(np.int64), labels
     separated = np.insert(codes, ends, GAP)
     seen = (separated[:-1] != GAP) & (separated[1:] != GAP)
     pairs = (separated[:-1][seen], separated[1:][seen])
@@ -74,9 +75,11 @@ def transition_counts(
 def _count_pairs(codes: Ints, ends: Ints, counts: Ints) -> None:
     start = 0
     for end in ends:
-        for at in range(start + 1, end):
-            if codes[at - 1] >= 0 and codes[at] >= 0:
-                counts[codes[at - 1], codes[at]] += 1
+        origin = GAP
+        for code in codes[start:end]:
+            if origin != GAP and code != GAP:
+                counts[np.uint64(origin), np.uint64(code)] += 1
+            origin = code
         start = end
 
 

@@ -40,13 +40,17 @@ def power(matrix: Matrix, steps: int) -> Matrix:
     size = matrix.shape[0]
     if steps == 0:
         return np.eye(size) if isinstance(matrix, np.ndarray) else sparse.eye_array(size).tocsr()
-    result = matrix
+    result, taken = matrix, 1
     for bit in f"{steps:b}"[1:]:
         if not isinstance(result, np.ndarray) and result.nnz > size**2 / _BLAS_ADVANTAGE:
             matrix, result = to_dense(matrix), to_dense(result)
-        result = multiply(result, result)
+        earlier, result = result, multiply(result, result)
+        if isinstance(result, np.ndarray) and np.allclose(result, earlier, rtol=1e-14, atol=0):
+            # Every entry has settled, so further multiples of these steps change nothing.
+            return multiply(result, power(matrix, steps % taken))
+        taken *= 2
         if bit == "1":
-            result = multiply(result, matrix)
+            result, taken = multiply(result, matrix), taken + 1
     return result
 
 

@@ -8,6 +8,7 @@ from pymc_markov.chains.arrays import (
     Mask,
     blocks,
     indicator_matrix,
+    require_memory,
     submatrix,
     to_dense,
 )
@@ -71,9 +72,12 @@ def expected_visits(structure: Structure, inside: Mask, starts: Floats) -> Float
 
 def return_probabilities(structure: Structure) -> Floats:
     probabilities = np.where(structure.is_transient, structure.matrix.diagonal(), 1.0)
-    for label in np.unique(structure.labels[structure.is_transient & ~structure.is_alone]):
-        members = structure.classes[label]
-        visits = expected_visits(structure, structure.labels == label, np.eye(members.size))
+    for members in structure.larger_classes:
+        if not structure.is_transient[members[0]]:
+            continue
+        require_memory((members.size,) * 2, "Returns within a class", "Use expected_visits(start).")
+        inside = structure.labels == structure.labels[members[0]]
+        visits = expected_visits(structure, inside, np.eye(members.size))
         # Returns over visits, rather than 1 - 1 / visits, which loses a small probability.
         returns = (submatrix(structure.matrix, members, members) * visits.T).sum(axis=1)
         probabilities[members] = np.minimum(returns / visits.diagonal(), 1.0)

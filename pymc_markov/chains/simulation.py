@@ -1,4 +1,10 @@
-"""Simulation by Walker's alias method: one uniform and one table look-up per step."""
+"""Simulation by Walker's alias method: one uniform and one table look-up per step.
+
+Each look-up must wait for the one before, which leaves the processor idle. So a long path is cut
+into segments that advance side by side, each from a guessed start. Then each segment is redone from
+its true start, with the same uniforms, until it meets its first version; from there on the two
+agree. The result is exactly the path that one pass would give.
+"""
 
 import numba
 import numpy as np
@@ -9,6 +15,8 @@ from pymc_markov.chains.arrays import Floats, Ints, index_arrays
 
 # One record per possible move, so that a step touches one cache line.
 _SLOT = np.dtype([("threshold", np.float64), ("ends", np.int32, 2)], align=True)
+_SEGMENTS = 16
+_MIN_SEGMENT_LENGTH = 256
 
 
 class AliasTable:
@@ -21,13 +29,10 @@ class AliasTable:
 
     def simulate(self, start: Floats, chains: int, length: int, rng: np.random.Generator) -> Ints:
         """Return ``(chains, length)`` positions, the first of each row drawn from ``start``."""
-        uniforms = rng.random((chains, length))
-        # Each state overwrites the uniform that chose it, which halves the memory.
-        paths = uniforms.view(np.int64)
-        cumulative = np.cumsum(start)
-        paths[:, :1] = np.searchsorted(cumulative / cumulative[-1], uniforms[:, :1], side="right")
-        if length > 1:
-            _walk(self.indptr, self.slots, uniforms, paths)
+        paths = np.empty((chains, length), dtype=np.int64)
+        paths[:, :1] = rng.choice(start.size, size=(chains, 1), p=start)
+        seed = rng.integers(2**64, dtype=np.uint64)
+        _walk(self.indptr, self.slots, seed, (length - 1) // _SEGMENTS, paths)
         return paths
 
 
@@ -59,14 +64,45 @@ def _fill_slots(
 
 
 @numba.njit(cache=True)
-def _walk(indptr: Ints, slots: NDArray[np.void], uniforms: Floats, paths: Ints) -> None:
-    for chain in range(paths.shape[0]):
-        state = np.uint64(paths[chain, 0])
-        for step in range(1, paths.shape[1]):
-            first = indptr[state]
-            # A uniform is at most 1 - 2**-53, so the product rounds to less than the width.
-            scaled = uniforms[chain, step] * (indptr[state + np.uint64(1)] - first)
-            offset = int(scaled)
-            slot = slots[np.uint64(first + offset)]
-            state = np.uint64(slot["ends"][np.uint64(scaled - offset >= slot["threshold"])])
-            paths[chain, step] = state
+def _uniform(seed: np.uint64, counter: int) -> float:
+    """Return any one output of the SplitMix64 generator, as a multiple of 2**-53 below 1."""
+    bits = seed + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+
+
+@numba.njit(cache=True, inline="always")
+def _step(indptr: Ints, slots: NDArray[np.void], state: int, uniform: float) -> int:
+    # Unsigned indices spare the checks for negative ones.
+    first = indptr[np.uint64(state)]
+    # A uniform is at most 1 - 2**-53, so the product rounds to less than the width.
+    scaled = uniform * (indptr[np.uint64(state + 1)] - first)
+    offset = int(scaled)
+    slot = slots[np.uint64(first + offset)]
+    return slot["ends"][np.uint64(scaled - offset >= slot["threshold"])]
+
+
+@numba.njit(cache=True)
+def _walk(indptr: Ints, slots: NDArray[np.void], seed: np.uint64, span: int, paths: Ints) -> None:
+    """Fill each row from its first entry, in segments of ``span`` steps if that is worthwhile."""
+    length = paths.shape[1]
+    # An odd span keeps the segments from competing for the same cache sets.
+    span = (span - 1) | 1 if span >= _MIN_SEGMENT_LENGTH else 0
+    states = np.empty(_SEGMENTS, dtype=np.int64)
+    for chain in range(len(paths) if length else 0):
+        path, counter = paths[chain], chain * length
+        states[:] = path[0]
+        for offset in range(1, span + 1):
+            for segment in range(_SEGMENTS):
+                at = segment * span + offset
+                state = _step(indptr, slots, states[segment], _uniform(seed, counter + at))
+                path[np.uint64(at)] = states[segment] = state
+        at, state = span + 1, path[span]
+        while at < length:
+            state = _step(indptr, slots, state, _uniform(seed, counter + at))
+            if at <= _SEGMENTS * span and path[at] == state:
+                at = (at + span - 1) // span * span
+                state = path[at]
+            path[at] = state
+            at += 1

@@ -4,7 +4,7 @@ from scipy import sparse, stats
 
 import pymc_markov as pmk
 from pymc_markov import MarkovChain
-from pymc_markov.chains.simulation import AliasTable, _walk
+from pymc_markov.chains.simulation import AliasTable, _step, _uniform, _walk
 from tests.chains.reference import assert_close
 
 P = np.array([[0.5, 0.5, 0, 0], [0.1, 0.2, 0.3, 0.4], [0, 0, 0, 1], [0.97, 0.01, 0, 0.02]])
@@ -22,9 +22,25 @@ def test_alias_slots_add_up_to_the_matrix(concentration):
 
 @pytest.mark.parametrize("uniform", [0.0, np.nextafter(1, 0)])
 def test_extreme_uniforms_make_only_possible_moves(uniform):
-    table, paths = AliasTable(sparse.csr_array(P)), np.repeat(np.arange(4), 2).reshape(4, 2)
-    _walk(table.indptr, table.slots, np.full((4, 2), uniform), paths)
-    assert P[paths[:, 0], paths[:, 1]].all()
+    table = AliasTable(sparse.csr_array(P))
+    assert all(P[state, _step(table.indptr, table.slots, state, uniform)] for state in range(4))
+
+
+def test_uniforms_are_the_published_splitmix64_stream():
+    outputs = [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4, 0x06C45D188009454F]
+    assert [_uniform(np.uint64(0), n) for n in (1, 2, 3)] == [(x >> 11) / 2**53 for x in outputs]
+
+
+@pytest.mark.parametrize("length", [4097, 4113, 9000])
+@pytest.mark.parametrize(
+    "matrix", [P, np.eye(3)[[1, 2, 0]], pmk.ehrenfest_chain(40).P, MarkovChain(P).lazy(0.999).P]
+)
+def test_segments_join_into_the_path_of_one_pass(matrix, length):
+    table = AliasTable(sparse.csr_array(matrix))
+    joined, plain = np.ones((2, 3, length), dtype=np.int64)
+    _walk(table.indptr, table.slots, np.uint64(7), (length - 1) // 16, joined)
+    _walk(table.indptr, table.slots, np.uint64(7), 0, plain)
+    assert np.array_equal(joined, plain)
 
 
 def p_value(paths, start, matrix):

@@ -70,7 +70,7 @@ class HittingMethods(LongRunMethods):
         0  0.0  4.0
         1  2.0  0.0
         """
-        require_memory((4, *self.P.shape), "passage_times", "Use hitting_times(target) instead.")
+        require_memory((4, *self.P.shape), "Passage between all pairs", "Use hitting_times.")
         times = passage.passage_times(to_dense(self.P)[None], self._structure)[0]
         return pd.DataFrame(times, self.states, self.states, copy=False)
 

@@ -241,7 +241,7 @@ class LongRunMethods(ClassificationMethods):
         n, process = as_count(n, "n", 1), self._stationary_process(f)
         variance = _varying_autocovariances(*process, 0)[0]
         limit = averages.asymptotic_covariance(*process)[0, 0]
-        return float(n * variance / limit) if limit > 1e-28 * variance else np.inf
+        return float(n * variance / limit) if limit > 1e-20 * variance else np.inf
 
     def _unique_law(self, what: str) -> Floats:
         self._only_closed_class(what)

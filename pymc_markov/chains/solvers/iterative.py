@@ -4,7 +4,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.sparse import linalg
+from scipy.sparse import csgraph, linalg
 
 from pymc_markov.chains.arrays import Floats, Ints, divide_rows, index_arrays
 from pymc_markov.chains.structure import reaching
@@ -12,6 +12,9 @@ from pymc_markov.chains.structure import reaching
 RTOL = 1e-10
 _SWEEPS_PER_CHECK = 4
 _SWEEPS_PER_FORECAST = 32
+_MAX_RELAXATIONS = 500
+_FLOOR = 1e-280
+_PRECISE_EPS = np.finfo(np.longdouble).eps
 
 
 def iterate_stationary(rates: sparse.csr_array, max_sweeps: int) -> Floats | None:
@@ -49,7 +52,7 @@ def iterate_stationary(rates: sparse.csr_array, max_sweeps: int) -> Floats | Non
 
 
 def _relative_difference(law: Floats, other: Floats) -> float:
-    return float(np.max(np.abs(law - other) / (law + 1e-280)))
+    return float(np.max(np.abs(law - other) / (law + _FLOOR)))
 
 
 @numba.njit(cache=True)
@@ -69,29 +72,76 @@ def _sweep(
 def iterate_solution(
     rates: sparse.csr_array, exits: Floats, columns: Floats, transposed: bool, max_steps: int
 ) -> Floats | None:
-    """Solve a killed chain's system by Krylov steps, and prove the error small.
+    """Solve a killed chain's system by sweeps or Krylov steps, and prove the error small.
 
-    The inverse of ``A`` is non-negative. So if ``A @ w >= 1/2`` and no residual exceeds ``r``,
-    no entry's error exceeds ``2 * r * w``. Residuals are taken in extended precision.
+    The inverse of ``A`` is non-negative. So if ``A @ w >= s / 2`` and the residual is at most
+    ``r * s``, the error is at most ``2 * r * w``. Residuals are taken in extended precision.
     """
     precise = rates.astype(np.longdouble)
     leaving = precise.sum(axis=1) + exits
-    graph = rates.T.tocsr() if transposed else rates
-    system = sparse.diags_array(leaving) - (precise.T if transposed else precise)
-    system = divide_rows(system.tocsr(), leaving)
-    durations, residual = _refine(system, np.ones_like(leaving), max_steps, goal=1e-3)
-    if not residual < 0.5:
-        return None
+    moves = divide_rows(precise.T.tocsr() if transposed else precise, leaving)
+    system, rounded = sparse.eye_array(exits.size, format="csr") - moves, moves.astype(float)
+    # SciPy numbers classes downstream first; were that to change, sweeps would only be slower.
+    order = np.argsort(csgraph.connected_components(rounded, connection="strong")[1], kind="stable")
+    durations = None
     solution = np.empty(columns.shape)
     for column, out in zip(columns.T, solution.T, strict=True):
-        values, residual = _refine(system, column / leaving, max_steps, goal=0.0)
-        # Where signs mix, entries may cancel to zero, and only the largest sets a scale.
-        scale = values if column.min() >= 0 else np.abs(values).max()
-        is_proven = 2 * residual * durations <= RTOL * scale
-        if not is_proven.all() and reaching(graph, column != 0)[~is_proven].any():
-            return None
+        target = column / leaving
+        values = _by_sweeps(system, rounded, order, target) if column.min() >= 0 else None
+        if values is None:
+            if durations is None:
+                durations, residual = _refine(system, np.ones_like(leaving), max_steps, goal=1e-3)
+                if not residual < 0.5:
+                    return None
+            values, residual = _refine(system, target, max_steps, goal=0.0)
+            # Where signs mix, entries may cancel to zero, and only the largest sets a scale.
+            scale = values if column.min() >= 0 else np.abs(values).max()
+            is_proven = 2 * residual * durations <= RTOL * scale
+            if not is_proven.all() and reaching(rounded, column != 0)[~is_proven].any():
+                return None
         out[:] = values
     return solution
+
+
+def _by_sweeps(
+    system: sparse.csr_array, moves: sparse.csr_array, order: Ints, target: Floats
+) -> Floats | None:
+    """Solve a chain that seldom turns back. Nothing is subtracted, so tiny entries keep digits."""
+    values, bounds, source = np.zeros(order.size), np.zeros(order.size), target.astype(float)
+    graph = (*index_arrays(moves), moves.data, order)
+    change = np.inf
+    for sweeps in range(_MAX_RELAXATIONS):
+        previous, change = change, _relax(*graph, source, values)
+        if change < 1e-15:
+            break
+        if sweeps > _SWEEPS_PER_FORECAST and change > 0.9 * previous:
+            return None
+    scale = values + _FLOOR
+    for _ in range(sweeps + 1):
+        _relax(*graph, scale, bounds)
+    residual = np.max(np.abs(target - system @ values) / scale) + 4 * _PRECISE_EPS
+    is_proven = (system @ bounds >= scale / 2) & (2 * residual * bounds <= RTOL * scale)
+    return values if is_proven.all() else None
+
+
+@numba.njit(cache=True)
+def _relax(
+    indptr: Ints,
+    indices: NDArray[np.int32],
+    moves: Floats,
+    order: Ints,
+    source: Floats,
+    values: Floats,
+) -> float:
+    """Sweep ``values = source + moves @ values`` once; return the largest relative growth."""
+    change = 0.0
+    for state in order:
+        total = source[state]
+        for entry in range(indptr[state], indptr[state + 1]):
+            total += moves[entry] * values[indices[entry]]
+        change = max(change, (total - values[state]) / (total + _FLOOR))
+        values[state] = total
+    return change
 
 
 def _refine(
@@ -102,7 +152,7 @@ def _refine(
     solution, residual = np.zeros_like(target), target
     for _ in range(5):
         size = np.abs(residual).max()
-        rounding = 4 * np.finfo(np.longdouble).eps * np.abs(solution).max()
+        rounding = 4 * _PRECISE_EPS * np.abs(solution).max()
         if size <= max(goal, rounding):
             break
         scaled = (residual / size).astype(float)

@@ -84,6 +84,20 @@ def test_an_expander_is_iterated_to_full_accuracy():
     assert_close(chain.distribution(10**12, 0), law, rtol=1e-10)
 
 
+def test_tiny_probabilities_in_a_large_one_way_chain():
+    """Each move goes one layer on, to random places, or far more likely to ruin."""
+    rng, layers, width = np.random.default_rng(0), 6, 4000
+    states = rng.permutation(layers * width).reshape(layers, width) + 1
+    origins = np.repeat(states[:-1].ravel(), 5)
+    ends = rng.permuted(np.repeat(states[1:], 5, axis=1), axis=1).ravel()
+    ends[::5] = 0
+    rates = np.tile([1 - 4e-9, 1e-9, 1e-9, 1e-9, 1e-9], origins.size // 5)
+    with pytest.warns(UserWarning, match="No move out of"):
+        chain = MarkovChain.from_counts(sparse.coo_array((rates, (origins, ends)), (24_001,) * 2))
+    found = chain.hitting_probabilities(states[-1]).to_numpy()[states]
+    assert_close(found, np.outer(4e-9 ** np.arange(layers)[::-1], np.ones(width)))
+
+
 def linked_expanders(size, link):
     """Two expanders, which hold 1/4 and 3/4 of the mass however weak the link."""
     P, law = reference.expander(size)
