@@ -1,3 +1,5 @@
 """Hold draws against exact answers, summarise them and plot them."""
 
-__all__: list[str] = []
+from pymc_markov.diagnostics.comparison import Comparison, assert_matches_exact, compare_to_exact
+
+__all__ = ["Comparison", "assert_matches_exact", "compare_to_exact"]

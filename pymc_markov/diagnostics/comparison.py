@@ -1,0 +1,193 @@
+"""Compare draws with the exact distribution that they should follow."""
+
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+
+from pymc_markov.chains import MarkovChain
+from pymc_markov.diagnostics.draws import Names, read_group
+from pymc_markov.diagnostics.evidence import Evidence
+from pymc_markov.diagnostics.explanation import explain
+from pymc_markov.diagnostics.indicators import indicator_mixing
+from pymc_markov.diagnostics.laws import KINDS
+from pymc_markov.diagnostics.model_reference import ModelReference
+from pymc_markov.diagnostics.noise import binomial_variances
+from pymc_markov.diagnostics.references import ChainReference, Reference, vector_reference
+from pymc_markov.exact.distribution import ExactDistribution, with_states
+
+
+class Comparison:
+    """The result of :func:`compare_to_exact`. Print it for an explanation.
+
+    Attributes
+    ----------
+    verdict : {"agrees", "disagrees", "inconclusive"}
+    p_value : float
+        For the hypothesis that every chain has the exact law, allowing for autocorrelation and
+        for the number of states and sites tested.
+    total_variation : float
+        The distance between the draws' frequencies and the exact law: the joint law if that was
+        tested, and otherwise the mean over sites.
+    noise_total_variation : float
+        The distance that a correct sampler, as autocorrelated as this one, would give on average.
+    detectable_error : float
+        An error of this size in the probability of any one state of any one site would have been
+        caught about nine times in ten. Smaller errors could have gone unseen.
+    transitions : DataFrame or None
+        If they were tested: each move's exact and estimated probability, and its own p-value.
+    """
+
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+        self.verdict: Literal["agrees", "disagrees", "inconclusive"] = evidence.verdict
+        self.p_value, self.level = evidence.p_value, evidence.level
+        self.total_variation, self.noise_total_variation = evidence.overall_distances
+        self.detectable_error = evidence.detectable_error
+        self.transitions = evidence.transitions
+
+    def __repr__(self) -> str:
+        return explain(self.evidence)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """One row for each state of each site.
+
+        ``ess``, ``mcse`` and ``r_hat`` are ArviZ's, for the state's indicator. If that is constant,
+        ``ess`` and ``r_hat`` are NaN and ``mcse`` comes from the exact probability. ``z`` is near
+        ``(estimate - exact) / mcse`` for a well-visited state, and allows for skew in a rare one.
+        ``p_value`` is the state's own, with no allowance for the number of states.
+        """
+        draws, laws, tally = self.evidence.draws, self.evidence.laws, self.evidence.tally
+        own, size = slice(laws.n_site_cells), tally.size
+        observed, expected = tally.observed[own], tally.expected[own]
+        ess, r_hat = indicator_mixing(draws.codes, laws, observed, np.True_)
+        seen = binomial_variances(observed, size) / max(size - 1, 1) / ess
+        assumed = binomial_variances(expected, size) * self.evidence.times[own] / size**2
+        columns = {
+            "exact": expected / size,
+            "estimate": observed / size,
+            "mcse": np.sqrt(np.where(np.isnan(ess), assumed, seen)),
+            "z": self.evidence.cells.z[own],
+            "p_value": self.evidence.cells.p_values[own],
+            "ess": ess,
+            "r_hat": r_hat,
+        }
+        return pd.DataFrame(columns, draws.cell_index())
+
+    @cached_property
+    def laws(self) -> pd.DataFrame:
+        """One row for each law that was tested: single sites, pairs and the joint law."""
+        evidence, laws = self.evidence, self.evidence.laws
+        labels = evidence.draws.labels
+        names = [*labels, *(f"{labels[a]}, {labels[b]}" for a, b in laws.pairs)]
+        columns = {
+            "kind": np.array(KINDS)[laws.kinds],
+            "states": laws.sizes,
+            "total_variation": evidence.distances,
+            "noise": evidence.noise_distances,
+            "max_z": laws.largest(np.abs(evidence.cells.z)),
+        }
+        return pd.DataFrame(columns, pd.Index(names + ["all sites"] * laws.has_joint, name="law"))
+
+    def to_pandas(self) -> pd.DataFrame:
+        """Return a copy of :attr:`table`."""
+        return self.table.copy()
+
+    def to_xarray(self) -> xr.DataTree:
+        """Return :attr:`table` as one group for each variable, with its own dimensions."""
+        groups: dict[str, dict[str, xr.DataArray]] = {}
+        for name, column in self.table.items():
+            fill = 0.0 if name in ("exact", "estimate") else np.nan
+            for variable, values in self.evidence.draws.by_variable(column.to_numpy(), fill):
+                array = with_states(variable.template, values, variable.states)
+                groups.setdefault(variable.name, {})[str(name)] = array
+        tree = xr.DataTree.from_dict({name: xr.Dataset(group) for name, group in groups.items()})
+        figures = "p_value", "total_variation", "noise_total_variation", "detectable_error"
+        tree.attrs = {name: getattr(self, name) for name in ("verdict", "level", *figures)}
+        return tree
+
+
+def compare_to_exact(
+    draws: Any,
+    exact: Any,
+    var_names: Names = None,
+    *,
+    level: float = 0.01,
+    transitions: bool = False,
+    group: str = "posterior",
+) -> Comparison:
+    """Test whether the draws of any sampler follow an exact distribution.
+
+    Parameters
+    ----------
+    draws : DataTree, Dataset, DataArray, dict of arrays, or array
+        Arrays have shape ``(chain, draw, ...)``, or ``(draw,)`` for one chain.
+    exact : ExactDistribution, pymc.Model, MarkovChain or probabilities
+        A model's marginals, pairs of neighbouring sites and, up to 4096 states, its joint law are
+        all tested. If it has continuous variables, each draw is compared with the exact law given
+        that draw's values of them. A chain stands for its stationary law; if it has several, each
+        run is held to that of the class it ends in. Probabilities are a vector, a Series or dict
+        by state, or an array with a law for each site along its last axis.
+    var_names : str or list of str, optional
+        By default, all discrete variables.
+    level : float
+        The verdict is "disagrees" if the p-value is below this.
+    transitions : bool
+        Also test that successive draws move as the ``MarkovChain`` does.
+    group : str
+        The group to read from a DataTree.
+
+    Returns
+    -------
+    Comparison
+
+    Examples
+    --------
+    >>> draws = np.random.default_rng(1).choice(3, (4, 1000), p=[0.1, 0.2, 0.7])
+    >>> compare_to_exact(draws, [0.1, 0.2, 0.7]).verdict
+    'agrees'
+    >>> compare_to_exact(draws, [0.15, 0.2, 0.65]).verdict
+    'disagrees'
+    """
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, got {level!r}; 0.01 is usual.")
+    reference = match(read_group(draws, group), exact, var_names)
+    if not transitions:
+        return Comparison(Evidence(reference, level))
+    if not isinstance(reference, ChainReference):
+        raise ValueError("transitions=True needs a MarkovChain, such as exact_kernel(step).")
+    return Comparison(Evidence(reference, level, reference.test_transitions()))
+
+
+def match(dataset: xr.Dataset, exact: Any, var_names: Names) -> Reference:
+    """Pair draws with any kind of exact distribution."""
+    if isinstance(exact, pm.Model | ExactDistribution):
+        return ModelReference(dataset, exact, var_names)
+    if isinstance(exact, MarkovChain):
+        return ChainReference(dataset, exact, var_names)
+    return vector_reference(dataset, exact, var_names)
+
+
+def assert_matches_exact(
+    draws: Any, exact: Any, var_names: Names = None, *, level: float = 1e-4, **options: Any
+) -> Comparison:
+    """Raise ``AssertionError``, with the explanation, unless the verdict is "agrees".
+
+    The arguments are those of :func:`compare_to_exact`. The level, which is about how often a
+    correct sampler fails, is lower by default. "Inconclusive" fails too: take more draws.
+
+    Examples
+    --------
+    >>> assert_matches_exact(np.zeros((4, 1000), int), [0.4, 0.6])
+    Traceback (most recent call last):
+    AssertionError: The draws disagree with the exact distribution...
+    """
+    __tracebackhide__ = True
+    result = compare_to_exact(draws, exact, var_names, level=level, **options)
+    if result.verdict != "agrees":
+        raise AssertionError(repr(result))
+    return result

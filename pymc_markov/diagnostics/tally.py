@@ -1,0 +1,86 @@
+"""One pass over the draws: each cell's count, and replicates of that count's Monte Carlo error.
+
+The error of a long-run average is the zero-frequency component of a series. Its differences
+between chains, and the slowest few cosine components within each chain, have nearly the same
+variance and are nearly independent, whether or not the chain is reversible. They serve as
+replicates, as batch means would, but with a bias that is quadratic in the autocorrelation time
+over the chain's length, not linear.
+"""
+
+import math
+from collections.abc import Callable
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import helmert
+
+from pymc_markov.diagnostics.laws import Laws
+from pymc_markov.kernels.family import Floats
+
+REPLICATES = 32
+"""More would add little power, and would reach frequencies at which slow chains have less power."""
+
+type Expectation = Callable[[int, slice], tuple[Floats | float, Floats | float]]
+"""For some draws of one chain: each cell's expected count, and a lower bound on its variance."""
+
+
+class Tally(NamedTuple):
+    """Counts by cell, over all chains."""
+
+    n_chains: int
+    n_draws: int
+    """In each chain."""
+    observed: Floats
+    expected: Floats
+    least_variance: Floats
+    replicates: Floats
+    """``(replicates, cells)``, slowest first, each on the scale of ``observed - expected``."""
+
+    @property
+    def size(self) -> int:
+        """The number of draws in all."""
+        return self.n_chains * self.n_draws
+
+    @property
+    def n_frequencies(self) -> int:
+        """The number of frequencies in each chain, counting zero."""
+        return (len(self.replicates) + 1) // self.n_chains
+
+
+def tally(
+    codes: NDArray[np.integer], laws: Laws, expect: Expectation, min_frequencies: int = 1
+) -> Tally:
+    """Count draws of shape ``(chains, draws, sites)``, a short batch at a time."""
+    n_chains, n_draws, _ = codes.shape
+    n_frequencies = min(max(math.ceil(REPLICATES / n_chains), min_frequencies), n_draws)
+    n_batches = min(n_draws, 32 + 3 * n_frequencies)
+    edges = np.arange(n_batches + 1) * n_draws // n_batches
+    basis = _cosines(edges, n_frequencies)
+
+    observed, least_variance = np.zeros((2, laws.n_cells))
+    expected = np.zeros(laws.n_cells)
+    errors = np.empty((n_batches, laws.n_cells))
+    components = np.empty((n_frequencies, n_chains, laws.n_cells))
+    for chain in range(n_chains):
+        for batch, (start, stop) in enumerate(pairwise(edges)):
+            counts = laws.count(codes[chain, start:stop])
+            mean, variance = expect(chain, slice(start, stop))
+            observed += counts
+            expected += mean
+            least_variance += variance
+            errors[batch] = counts - mean
+        components[:, chain] = basis @ errors
+    between = helmert(n_chains) @ components[0]
+    replicates = np.vstack([between, *components[1:]])
+    replicates *= math.sqrt(n_chains * n_draws)
+    return Tally(n_chains, n_draws, observed, expected, least_variance, replicates)
+
+
+def _cosines(edges: NDArray[np.integer], n_frequencies: int) -> Floats:
+    """Return weights of batch sums that are orthonormal when spread over the batches' draws."""
+    centres = (edges[:-1] + edges[1:]) / (2 * edges[-1])
+    root_lengths = np.sqrt(np.diff(edges))[:, None]
+    waves = np.cos(np.pi * np.outer(centres, np.arange(n_frequencies)))
+    return (np.linalg.qr(waves * root_lengths).Q / root_lengths).T

@@ -1,0 +1,230 @@
+"""The exact distribution of a model's discrete variables, by variable elimination."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from pymc_markov.chains.labels import as_count
+from pymc_markov.exact.conditional import Bounds, Conditional, Probe, require_feasible
+from pymc_markov.factors.evaluate import evaluate
+from pymc_markov.factors.sites import SiteVariable, discrete_rvs
+from pymc_markov.kernels.family import Floats
+
+MAX_LISTED_STATES = 2**22
+
+
+class ExactDistribution:
+    """The joint law of a model's discrete variables. :func:`exact_distribution` makes it.
+
+    Attributes
+    ----------
+    var_names : list of str
+    log_evidence : float
+        The log probability, or density, of the observed data at the given parameters, with the
+        discrete variables summed out. Potentials and given discrete values count as data. The
+        prior of a given continuous variable counts only if it depends on a summed variable.
+    """
+
+    def __init__(self, conditional: Conditional) -> None:
+        self.conditional = conditional
+        self._sites = conditional.sites
+        self.var_names = [variable.name for variable in self._sites.variables]
+        self.tables = conditional.tables(conditional.given)
+        log_constant = conditional.log_constant()
+        self.log_evidence = conditional.plan.log_normalizer(self.tables) + log_constant
+        require_feasible(self.log_evidence)
+
+    def __repr__(self) -> str:
+        return (
+            f"<ExactDistribution of {', '.join(self.var_names)}: {len(self._sites)} sites, "
+            f"log evidence {self.log_evidence:.6g}>"
+        )
+
+    def marginal(self, name: str) -> xr.DataArray:
+        """Return the law of each element of a variable, along a last dimension ``"state"``.
+
+        The observed elements of a partly observed variable have all their mass on one state.
+
+        Examples
+        --------
+        >>> import pymc as pm
+        >>> with pm.Model() as model:
+        ...     x = pm.DiscreteUniform("x", 1, 4)
+        >>> exact_distribution(model).marginal("x").sel(state=4).item()
+        0.25
+        """
+        variable = self._variable(name)
+        low, laws = self._sites.low[variable.sites], self._marginals[variable.sites]
+        sizes, shape = self._sites.size[variable.sites], variable.shape
+        if name != variable.name:
+            observed, is_gap = self._observations(name, variable)
+            rows = np.where(is_gap, is_gap.cumsum().reshape(is_gap.shape) - 1, -1).ravel()
+            laws = np.vstack([laws, np.eye(1, laws.shape[1])])[rows]
+            low = np.where(rows < 0, observed.ravel(), low[rows])
+            sizes, shape = np.r_[sizes, 1][rows], is_gap.shape
+        states = np.arange(low.min(), (low + sizes).max())
+        site, index = np.nonzero(laws)
+        aligned = np.zeros((low.size, states.size))
+        aligned[site, low[site] - states[0] + index] = laws[site, index]
+        return with_states(self._label(name, np.empty(shape)), aligned, pd.Index(states))
+
+    def joint(self, var_names: str | Sequence[str] | None = None) -> pd.Series:
+        """List the probability of every joint state of some variables, by default all.
+
+        Examples
+        --------
+        >>> import pymc as pm
+        >>> with pm.Model() as model:
+        ...     x = pm.Bernoulli("x", 0.25, shape=2)
+        >>> exact_distribution(model).joint().round(9).tolist()
+        [0.5625, 0.1875, 0.1875, 0.0625]
+        """
+        names = [var_names] if isinstance(var_names, str) else var_names or self.var_names
+        everything = np.arange(len(self._sites))
+        sites = pd.unique(np.concatenate([everything[self._variable(n).sites] for n in names]))
+        low, sizes = self._sites.low[sites], self._sites.size[sites]
+        if (digits := np.log10(sizes).sum()) > np.log10(MAX_LISTED_STATES):
+            raise ValueError(
+                f"{list(names)} have about 10^{digits:.0f} joint states, and at most "
+                f"{MAX_LISTED_STATES:.3g} are listed. Name fewer variables, or use sample()."
+            )
+        index = pd.MultiIndex.from_product(
+            list(map(range, low, low + sizes)), names=list(map(self._sites.label, sites))
+        )
+        law = Probe(self.conditional, [sites[None]])(self.tables)
+        return pd.Series(law, index, name="probability")
+
+    def sample(
+        self,
+        draws: int = 1000,
+        *,
+        chains: int = 1,
+        random_seed: int | np.random.Generator | None = None,
+    ) -> xr.Dataset:
+        """Return independent joint draws, with dimensions ``chain`` and ``draw`` first.
+
+        Examples
+        --------
+        >>> import pymc as pm
+        >>> with pm.Model() as model:
+        ...     x = pm.Bernoulli("x", 0.25, shape=2)
+        >>> exact_distribution(model).sample(10, random_seed=1)["x"].shape
+        (1, 10, 2)
+        """
+        chains, draws = as_count(chains, "chains", 1), as_count(draws, "draws", 1)
+        rng = np.random.default_rng(random_seed)
+        states = self.conditional.plan.sample(self.tables, rng, chains * draws)
+        dataset = self._dataset(states.reshape(chains, draws, -1), ("chain", "draw"))
+        return dataset.assign_coords(chain=np.arange(chains), draw=np.arange(draws))
+
+    def most_probable(self) -> xr.Dataset:
+        """Return a joint state of the highest probability.
+
+        Examples
+        --------
+        >>> import pymc as pm
+        >>> with pm.Model() as model:
+        ...     x = pm.Bernoulli("x", [0.25, 0.75])
+        >>> exact_distribution(model).most_probable()["x"].values
+        array([0, 1])
+        """
+        return self._dataset(self.conditional.plan.most_probable(self.tables), ())
+
+    @cached_property
+    def _marginals(self) -> Floats:
+        return self.conditional.plan.marginals(self.tables)
+
+    def _variable(self, name: str) -> SiteVariable:
+        [rv] = discrete_rvs(self.conditional.model, [name])
+        if rv.name not in self.var_names:
+            raise ValueError(f"{name!r} is given, so it has no law. Choose among {self.var_names}.")
+        return self._sites.variables[self.var_names.index(rv.name)]
+
+    def _observations(self, name: str, gaps: SiteVariable) -> tuple[np.ndarray, np.ndarray]:
+        """Return a partly observed variable's values, and where its gaps are."""
+        model = self.conditional.model
+        whole = model.replace_rvs_by_values([model[name]])
+        point = {value: self.conditional.start[value.name] for value in model.value_vars}
+        [zeros], [ones] = (
+            evaluate(whole, point | {gaps.value: np.full(gaps.shape, fill, gaps.value.dtype)})
+            for fill in (0, 1)
+        )
+        return zeros.astype(np.int64), zeros != ones
+
+    def _dataset(self, states: np.ndarray, leading: tuple[str, ...]) -> xr.Dataset:
+        values = self._sites.unpack(states + self._sites.low)
+        return xr.Dataset({name: self._label(name, x, leading) for name, x in values.items()})
+
+    def _label(self, name: str, values: np.ndarray, leading: tuple[str, ...] = ()) -> xr.DataArray:
+        """Attach the dimensions and coordinates that ``pm.sample`` would."""
+        model, shape = self.conditional.model, values.shape[len(leading) :]
+        named = model.named_vars_to_dims.get(name) or [None] * len(shape)
+        dims = [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(named)]
+        coords = {
+            dim: pd.Index(model.coords.get(dim) or range(length), tupleize_cols=False)
+            for dim, length in zip(dims, shape, strict=True)
+        }
+        return xr.DataArray(values, coords, [*leading, *dims], name)
+
+
+def with_states(template: xr.DataArray, values: np.ndarray, states: pd.Index) -> xr.DataArray:
+    """Label ``(sites, states)`` values. The variable's own ``state`` dimension becomes ``state_``."""
+    if "state" in template.dims:
+        template = template.rename(state="state_")
+    return xr.DataArray(
+        values.reshape(*template.shape, len(states)),
+        {**template.coords, "state": states.to_flat_index().rename("state")},
+        [*template.dims, "state"],
+        template.name,
+    )
+
+
+def exact_distribution(
+    model: pm.Model | None = None,
+    *,
+    given: Mapping[str, ArrayLike] | None = None,
+    bounds: Bounds | None = None,
+) -> ExactDistribution:
+    """Compute the exact posterior of a model's discrete variables.
+
+    The cost is set by how tangled the variables are, not by their number of joint states, so long
+    chains, trees and sparse networks are quick.
+
+    Parameters
+    ----------
+    model : pymc.Model, optional
+        By default, the model in context.
+    given : dict, optional
+        A value for each continuous free variable, on its own scale (``sigma``, not its log).
+        Discrete variables may be given too.
+    bounds : dict, optional
+        The least and greatest value at which to truncate each unbounded count.
+
+    Returns
+    -------
+    ExactDistribution
+        With ``marginal(name)``, ``joint()``, ``log_evidence``, ``sample()`` and
+        ``most_probable()``. It keeps the values that ``pm.Data`` had when it was made.
+
+    Raises
+    ------
+    ValueError
+        If the work is too large, which is known before it starts, or no state is possible.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> with pm.Model() as model:
+    ...     prevalence = pm.Beta("prevalence", 1, 1)
+    ...     ill = pm.Bernoulli("ill", prevalence)
+    ...     test = pm.Bernoulli("test", 0.1 + 0.8 * ill, observed=1)
+    >>> exact = exact_distribution(model, given={"prevalence": 0.1})
+    >>> exact.marginal("ill").values.round(9)
+    array([0.5, 0.5])
+    """
+    return ExactDistribution(Conditional(pm.modelcontext(model), given or {}, bounds))

@@ -1,0 +1,42 @@
+"""Correct samplers with known laws and awkward dependence, started from their stationary laws.
+
+Each returns draws of shape ``(chains, draws, sites)``, with independent sites.
+"""
+
+import numpy as np
+from scipy import signal, special
+
+
+def target(n_states, shape):
+    """Return a uniform law, or a skewed one whose last state is 100 times rarer than its first."""
+    weights = np.ones(n_states) if shape == "uniform" else np.geomspace(1, 0.01, n_states)
+    return weights / weights.sum()
+
+
+def _states(law, uniforms):
+    return np.searchsorted(np.cumsum(law)[:-1], uniforms)
+
+
+def sticky(law, rho, size, rng):
+    """Stay with probability ``rho``, and otherwise redraw."""
+    times = np.arange(size[1])[:, None]
+    last_redraw = np.maximum.accumulate(times * (rng.random(size) >= rho), axis=1)
+    return np.take_along_axis(_states(law, rng.random(size)), last_redraw, axis=1)
+
+
+def gaussian(law, rho, size, rng):
+    """Cut a Gaussian autoregression into states: local moves, and not a Markov chain."""
+    shocks = rng.standard_normal(size)
+    shocks[:, 1:] *= np.sqrt(1 - rho**2)
+    series = signal.lfilter([1], [1, -rho], shocks, axis=1)
+    return np.searchsorted(special.ndtri(np.cumsum(law)[:-1]), series)
+
+
+def rotating(law, rho, size, rng):
+    """Drift one way round a circle that is cut into states: not reversible.
+
+    The autocorrelation of the circle's first harmonic oscillates, and shrinks by ``rho`` a step.
+    """
+    steps = rng.normal(0.1, np.sqrt(-2 * np.log(rho)) / (2 * np.pi), size)
+    steps[:, 0] = rng.random((size[0], size[2]))
+    return _states(law, np.cumsum(steps, axis=1) % 1)
