@@ -4,6 +4,7 @@ Everything else is done once for all engines: parallel and remote chains, progre
 summed-out variables, Deterministics, and the DataTree.
 """
 
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,6 +15,9 @@ type Arrays = dict[str, np.ndarray]
 
 type Watch = Callable[[int], bool]
 """Takes the number of iterations done, tuning included, and returns whether to go on."""
+
+COMPILING = threading.RLock()
+"""Held while using PyTensor, which changes global flags, wherever chains may be threads."""
 
 _BATCH_ELEMENTS = 2**17
 

@@ -22,8 +22,10 @@ def by_symbol(kernel: Any, example: tuple, name: str) -> Callable:
     and be the same in every process if the caller is cached.
     """
     types = tuple(map(numba.typeof, example))
-    kernel.compile(types)
-    compiled = kernel.overloads[types]
+    # Numba sees the arguments of a function of ``*args``, such as PyTensor's, as one tuple.
+    folded = kernel.fold_argument_types(types, {})[1]
+    kernel.compile(folded)
+    compiled = kernel.overloads[folded]
     returned = compiled.signature.return_type
     symbol = "pymc_markov_" + hashlib.sha256(f"{name} {compiled.signature}".encode()).hexdigest()
     address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)

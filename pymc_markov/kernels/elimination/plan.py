@@ -61,6 +61,16 @@ class Elimination:
                 f"has {(structure.labels == worst).sum()} of them. Sample these instead."
             )
 
+    @property
+    def orders(self) -> Ints:
+        """For each site: 0 if it stands alone, the order of its chain, or `GENERAL`."""
+        return self._structure.orders[self._structure.labels]
+
+    def __getstate__(self) -> dict:
+        # An unpickled kernel would have lost its cache on disk.
+        cached = "merged_parts", "_parts"
+        return {name: value for name, value in vars(self).items() if name not in cached}
+
     def log_normalizer(self, tables: Sequence[Floats]) -> float:
         """Return the log of the sum over all states: ``-inf`` if none is feasible."""
         return self._accumulate(self._flatten(tables)[0], np.empty(0))
@@ -122,8 +132,7 @@ class Elimination:
 
     def _lay_out(self, weights: Floats) -> Iterator[Part]:
         """Group the sites of positive weight by method, and by what that method needs equal."""
-        structure = self._structure
-        orders = structure.orders[structure.labels]
+        structure, orders = self._structure, self.orders
         base = self.sizes.max(initial=0) + 1
         kinds = np.where(orders == GENERAL, GENERAL, orders * base + self.sizes)
         for kind in np.unique(kinds[weights > 0]):

@@ -1,0 +1,150 @@
+"""Read the arguments that `pmk.sample` shares with ``pm.sample``."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from pymc_markov.factors.evaluate import evaluate
+from pymc_markov.factors.inputs import Inputs
+from pymc_markov.factors.sites import Sites, is_discrete
+from pymc_markov.inference.engine import Arrays
+from pymc_markov.inference.surgery import untransformed
+
+# With these values, an option of pm.sample asks for nothing that our own engines do not do.
+_USUAL = {
+    "nuts_sampler": (None, "nutpie"),
+    "init": ("auto",),
+    "callback": (None,),
+    "backend": (None, "numba"),
+    "compile_kwargs": (None, {}),
+    "keep_warning_stat": (False,),
+    "trace": (None,),
+    "return_inferencedata": (True,),
+}
+_IDATA_KWARGS = {"coords", "dims", "include_transformed", "log_likelihood"}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options for the sampler itself. ``others`` holds those that only PyMC's own can follow."""
+
+    nuts: dict[str, Any]
+    jitter_max_retries: int
+    others: dict[str, Any]
+
+    @classmethod
+    def read(cls, options: dict[str, Any]) -> "Settings":
+        others = {k: x for k, x in options.items() if x not in _USUAL.get(k, ())}
+        for name in others.keys() & {"trace", "return_inferencedata"}:
+            raise ValueError(
+                f"pmk.sample always returns a DataTree in memory, so it cannot take {name}="
+                f"{others[name]!r}. Call pm.sample on the model from pmk.marginalize instead."
+            )
+        nuts = {**(others.pop("nuts_sampler_kwargs", None) or {}), **others.pop("nuts", {})}
+        for name in others.keys() & {"target_accept", "max_treedepth"}:
+            if name in nuts:
+                raise ValueError(f"{name} was given twice. Pass it either alone or within nuts.")
+            nuts[name] = others.pop(name)
+        return cls(nuts, others.pop("jitter_max_retries", 10), others)
+
+    @property
+    def needs_pymc(self) -> bool:
+        return bool(self.others)
+
+    def for_pymc(self) -> dict[str, Any]:
+        nuts = {"nuts": self.nuts} if self.nuts else {}
+        return {"jitter_max_retries": self.jitter_max_retries, **nuts, **self.others}
+
+
+def check_counts(**counts: Any) -> None:
+    for name, count in counts.items():
+        least = 0 if name == "tune" else 1
+        if not isinstance(count, Integral) or count < least:
+            raise ValueError(f"{name} must be a whole number of at least {least}, got {count!r}.")
+
+
+def read_idata_kwargs(idata_kwargs: dict[str, Any] | None) -> dict[str, Any]:
+    if unknown := set(idata_kwargs or ()) - _IDATA_KWARGS:
+        raise ValueError(f"idata_kwargs has {unknown}. Choose among {sorted(_IDATA_KWARGS)}.")
+    return idata_kwargs or {}
+
+
+def blas_threads(blas_cores: Any, cores: int, chains: int) -> int | None:
+    """Share the BLAS threads among the chains that run at once."""
+    if blas_cores is None:
+        return None
+    if blas_cores != "auto":
+        check_counts(blas_cores=blas_cores)
+    return max(1, (cores if blas_cores == "auto" else blas_cores) // min(cores, chains))
+
+
+def read_initvals(
+    model: pm.Model, initvals: Mapping | Sequence[Mapping | None] | None, chains: int
+) -> list[dict[str, Any]]:
+    """Return each chain's starting values, on their natural scales and by name."""
+    if initvals is None or isinstance(initvals, Mapping):
+        return [_by_name(model, initvals or {})] * chains
+    if len(initvals) != chains:
+        raise ValueError(f"initvals has {len(initvals)} entries, but there are {chains} chains.")
+    return [_by_name(model, start or {}) for start in initvals]
+
+
+def _by_name(model: pm.Model, start: Mapping) -> dict[str, Any]:
+    free = {rv.name: rv for rv in model.free_RVs}
+    transformed = {model.rvs_to_values[rv].name: rv for rv in model.free_RVs}
+    found = {}
+    for key, value in start.items():
+        name = key if isinstance(key, str) else key.name
+        if name in free:
+            found[name] = value
+        elif name in transformed:
+            rv = transformed[name]
+            natural = model.rvs_to_transforms[rv].backward(pt.as_tensor(value), *rv.owner.inputs)
+            found[rv.name] = evaluate([natural])[0]
+        elif name not in model.named_vars:
+            raise ValueError(f"initvals has {name!r}. Choose among the free variables {[*free]}.")
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def as_point(start: Mapping[str, Any], example: Arrays) -> Arrays:
+    """Return the numbers among some starting values, shaped as in ``example``."""
+    point = {}
+    for name, value in start.items():
+        if not isinstance(value, str | Variable):
+            try:
+                point[name] = np.broadcast_to(value, example[name].shape)
+            except ValueError:
+                raise ValueError(
+                    f"The initial value of {name!r} has shape {np.shape(value)}, but the variable "
+                    f"has shape {example[name].shape}."
+                ) from None
+    return point
+
+
+def check_discrete_starts(model: pm.Model, point: Arrays, starts: Sequence[Mapping]) -> None:
+    """Refuse a start that a variable can never take, even if it will not be needed."""
+    given = [point | as_point(start, point) for start in starts]
+    chosen = [
+        rv
+        for rv in filter(is_discrete, model.free_RVs)
+        if model.rvs_to_initial_values[rv] is not None or any(rv.name in one for one in starts)
+    ]
+    if not chosen:
+        return
+    plain = untransformed(model)
+    sites = Sites(plain, chosen, Inputs(plain, point), {})
+    for start in given:
+        values = np.concatenate([start[rv.name] for rv in chosen], axis=None)
+        wrong = (values < sites.low) | (values > sites.high) | (values != np.floor(values))
+        if wrong.any():
+            site = int(wrong.argmax())
+            raise ValueError(
+                f"The initial value {values[site]} of {sites.label(site)} is outside its support. "
+                "Change it, or leave it out: a discrete variable needs no initial value."
+            )

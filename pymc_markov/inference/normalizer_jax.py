@@ -1,0 +1,43 @@
+"""The JAX forms of the Ops that sum discrete sites out."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from pytensor.link.jax.dispatch import jax_funcify
+
+from pymc_markov.inference.gradients import WithGradient
+from pymc_markov.inference.normalizer import LogNormalizer, possible
+
+
+@jax_funcify.register(LogNormalizer)
+def _jax_normalizer(op: LogNormalizer, **kwargs: Any) -> Callable:
+    """Call the compiled kernels on the host, which is faster than `jax.lax.scan` there."""
+
+    def on_host(*tables: Any) -> list[np.ndarray]:
+        value, gradients = op.plan.gradient([possible(np.asarray(table)) for table in tables])
+        return [np.asarray(result, tables[0].dtype) for result in (value, *gradients)]
+
+    def log_normalizer(*tables: Any) -> Any:
+        shapes = [(), *op.plan.table_shapes]
+        results = [jax.ShapeDtypeStruct(shape, tables[0].dtype) for shape in shapes]
+        constants = jax.lax.stop_gradient(tables)
+        return jax.pure_callback(on_host, results, *constants, vmap_method="sequential")
+
+    return log_normalizer
+
+
+@jax_funcify.register(WithGradient)
+def _jax_with_gradient(op: WithGradient, **kwargs: Any) -> Callable:
+    @jax.custom_jvp
+    def with_gradient(value: Any, *pairs: Any) -> Any:
+        return value
+
+    @with_gradient.defjvp
+    def _(primals: tuple, tangents: tuple) -> tuple:
+        n = len(primals) // 2
+        changes = map(jax.numpy.vdot, primals[n + 1 :], tangents[1 : n + 1])
+        return primals[0], sum(changes, jax.numpy.zeros_like(primals[0]))
+
+    return with_gradient

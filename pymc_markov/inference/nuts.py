@@ -1,0 +1,220 @@
+"""The engine for a model with only continuous variables: nutpie's NUTS."""
+
+import math
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numba
+import numpy as np
+import nutpie
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from nutpie.compile_pymc import CompiledPyMCModel
+from pymc.initial_point import make_initial_point_fn
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.gradient import NullTypeGradError
+from pytensor.graph import Variable, graph_inputs
+
+from pymc_markov.factors.inputs import is_data
+from pymc_markov.inference.engine import COMPILING, Batch, Chain, Engine, Watch
+from pymc_markov.inference.surgery import substitute, typed_like
+from pymc_markov.kernels.linking import by_symbol
+
+_STAT_NAMES = {
+    "logp": "lp",
+    "depth": "tree_depth",
+    "maxdepth_reached": "reached_max_treedepth",
+    "mean_tree_accept": "acceptance_rate",
+    **{
+        name: name
+        for name in (
+            "diverging",
+            "energy",
+            "energy_error",
+            "max_energy_error",
+            "index_in_trajectory",
+            "n_steps",
+            "step_size",
+            "step_size_bar",
+        )
+    },
+}
+_POLL_SECONDS = 0.1
+_DOUBLES = numba.types.CPointer(numba.float64)
+
+
+def mass_matrix_options(n_dimensions: int) -> dict[str, Any]:
+    """Choose nutpie's adaptation.
+
+    Summing latents out leaves few, correlated parameters, so their whole covariance is learnt. With
+    many parameters that would be noisy and slow, and only their scales are.
+    """
+    if n_dimensions > 100:
+        return {"adaptation": "diag"}
+    return {"adaptation": "low_rank", "mass_matrix_eigval_cutoff": 1.01 + n_dimensions / 100}
+
+
+class NoGradientError(Exception):
+    """Some operation in the model cannot be differentiated."""
+
+
+class NutsEngine(Engine):
+    """NUTS on all variables at once.
+
+    ``options`` go to `nutpie.sample`. A start is jittered up to ``retries`` times.
+    """
+
+    releases_gil = True
+
+    def __init__(self, model: pm.Model, options: dict[str, Any], retries: int) -> None:
+        self._model, self._retries = model, retries
+        self._shapes = {name: value.shape for name, value in model.initial_point(0).items()}
+        self._size = sum(map(math.prod, self._shapes.values()))
+        defaults = {} if "adaptation" in options else mass_matrix_options(self._size)
+        self._options = defaults | options
+        if "max_treedepth" in options:
+            self._options["maxdepth"] = self._options.pop("max_treedepth")
+        self._position = pt.tensor("position", dtype="float64", shape=(self._size,))
+        self._outputs = self._logp_and_gradient()
+
+    def _logp_and_gradient(self) -> list[Variable]:
+        logp, variables = self._model.logp(), self._model.value_vars
+        pieces = self._split(self._position)
+        inputs = {one: typed_like(one, pieces[one.name].astype(one.dtype)) for one in variables}
+        data = {
+            one: one.type.make_constant(one.get_value())
+            for one in filter(is_data, graph_inputs([logp]))
+        }
+        [logp] = substitute([logp], inputs | data, copy=True)
+        logp = rewrite_pregrad(logp)
+        try:
+            gradient = pytensor.grad(logp, self._position, disconnected_inputs="ignore")
+        except (NotImplementedError, NullTypeGradError) as error:
+            raise NoGradientError from error
+        return [logp.astype("float64"), gradient]
+
+    def prepare(self) -> None:
+        with self._model:
+            self._function = pm.pytensorf.compile(
+                [self._position], self._outputs, mode="NUMBA", on_unused_input="ignore"
+            )
+        self._callbacks = _callbacks(self._function, self._size)
+
+    def run(self, chain: Chain, watch: Watch) -> Iterator[Batch]:
+        start = self._start(chain)
+        progress = [0]
+
+        def note(reports: list) -> None:
+            progress[0] = reports[0].finished_draws
+
+        sampler = nutpie.sample(
+            _nutpie_model(*self._callbacks, self._size, lambda seed: start),
+            draws=chain.draws,
+            tune=max(chain.tune, 1),  # nutpie fails without any
+            chains=1,
+            cores=1,
+            seed=chain.seed,
+            save_warmup=chain.keep_tuning,
+            progress_bar=False,
+            progress_callback=note,
+            blocking=False,
+            **self._options,
+        )
+        trace = None
+        while trace is None:
+            try:
+                trace = sampler.wait(timeout=_POLL_SECONDS)
+            except TimeoutError:
+                trace = None if watch(progress[0]) else sampler.abort()
+        for prefix in ["warmup_"] * (chain.keep_tuning and chain.tune > 0) + [""]:
+            [positions] = trace[f"{prefix}posterior"]["position"].values
+            found = trace[f"{prefix}sample_stats"]
+            stats = {ours: found[theirs].values[0] for theirs, ours in _STAT_NAMES.items()}
+            yield Batch(len(positions), bool(prefix), self._split(positions), stats)
+
+    def _split(self, positions: Any) -> dict[str, Any]:
+        """Cut the last axis into the value variables."""
+        pieces, start = {}, 0
+        for name, shape in self._shapes.items():
+            stop = start + math.prod(shape)
+            leading = positions.shape[:-1] if positions.ndim > 1 else ()
+            pieces[name] = positions[..., start:stop].reshape((*leading, *shape))
+            start = stop
+        return pieces
+
+    def _start(self, chain: Chain) -> np.ndarray:
+        """Return a start with a finite density and gradient, jittered where the user set none."""
+        with COMPILING:
+            point = make_initial_point_fn(model=self._model, overrides=chain.initvals)(chain.seed)
+        centre = np.concatenate([np.ravel(point[name]) for name in self._shapes], dtype=float)
+        chosen = [
+            rv.name in chain.initvals or self._model.rvs_to_initial_values[rv] is not None
+            for rv in self._model.free_RVs
+        ]
+        free = ~np.repeat(chosen, list(map(math.prod, self._shapes.values())))
+        rng = np.random.default_rng(chain.seed)
+        for reach in [free] * (self._retries + 1) + [0] + [1] * self._retries:
+            position = centre + reach * rng.uniform(-1, 1, self._size)
+            with COMPILING:
+                logp, gradient = self._function(position)
+            if np.isfinite(logp) and np.isfinite(gradient).all():
+                return position
+        with COMPILING, pytensor.config.change_flags(mode="FAST_COMPILE"):
+            terms = {name: float(x) for name, x in self._model.point_logps(point).items()}
+        raise ValueError(
+            f"The log density or its gradient is not finite at the start of chain {chain.index}, "
+            f"where the terms are {terms}. Check the data against the model, or set initvals."
+        )
+
+
+def _callbacks(function: Any, size: int) -> tuple[Any, Any]:
+    """Wrap a compiled ``position -> (logp, gradient)`` in the C functions that nutpie calls."""
+    shared = tuple(one.get_value() for one in function.get_shared())
+    if shared:
+        raise ValueError(f"The log density must not draw random numbers, but it uses {shared}.")
+    evaluate = by_symbol(function.vm.jit_fn, (np.empty(size),), uuid.uuid4().hex)
+
+    @numba.cfunc(numba.int64(numba.uint64, _DOUBLES, _DOUBLES, _DOUBLES, numba.types.voidptr))
+    def logp(n: int, position: Any, gradient: Any, value: Any, data: Any) -> int:
+        # To nutpie, any positive code means a divergence.
+        try:
+            own_value, own_gradient = evaluate((numba.carray(position, size),))
+        except Exception:
+            return 1
+        value[0] = own_value[()]
+        finite = abs(value[0]) < np.inf
+        for i in range(size):
+            gradient[i] = own_gradient[i]
+            finite &= abs(gradient[i]) < np.inf
+        return 0 if finite else 3
+
+    signature = numba.int64(numba.uint64, numba.uint64, _DOUBLES, _DOUBLES, numba.types.voidptr)
+    return logp, numba.cfunc(signature, cache=True)(_copy_position)
+
+
+def _copy_position(n: int, n_recorded: int, position: Any, recorded: Any, data: Any) -> int:
+    for i in range(n):
+        recorded[i] = position[i]
+    return 0
+
+
+def _nutpie_model(logp: Any, record: Any, size: int, start: Callable) -> CompiledPyMCModel:
+    """Do what `nutpie.compile_pymc_model` would, without the seconds that it spends compiling."""
+    return CompiledPyMCModel(
+        compiled_logp_func=logp,
+        compiled_expand_func=record,
+        initial_point_func=start,
+        shared_data={},
+        shared_var_keys={},
+        user_data=np.zeros(1),
+        n_expanded=size,
+        shape_info=(["position"], [slice(size)], [(size,)]),
+        logp_func=None,
+        expand_func=None,
+        dims={},
+        _n_dim=size,
+        _shapes={"position": (size,)},
+        _coords={},
+    )

@@ -1,0 +1,229 @@
+"""`pmk.sample`: plan, run the chains, and return what ``pm.sample`` would."""
+
+import logging
+import os
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from multiprocessing.context import BaseContext
+from typing import Any, Literal
+
+import pymc as pm
+import xarray as xr
+from pymc.util import RandomState, get_random_generator
+from rich.theme import Theme
+from threadpoolctl import threadpool_limits
+
+from pymc_markov.factors.sites import is_discrete
+from pymc_markov.inference import arguments
+from pymc_markov.inference.completion import Completion
+from pymc_markov.inference.convergence import warn_about_convergence
+from pymc_markov.inference.delegation import NoVariablesEngine, PyMCEngine
+from pymc_markov.inference.engine import Chain, Engine
+from pymc_markov.inference.marginal import recorded_names, reduced_model
+from pymc_markov.inference.nuts import NoGradientError, NutsEngine
+from pymc_markov.inference.planning import Marginalize, as_steps, reduce
+from pymc_markov.inference.recording import Recorder
+from pymc_markov.inference.reduction import Reduction, natural_point
+from pymc_markov.inference.running import Job, Outcome, run_chains
+from pymc_markov.inference.tails import BoundTooLowError
+from pymc_markov.inference.trace import assemble
+
+_log = logging.getLogger("pymc")
+
+
+class ChainError(RuntimeError):
+    """Some chains of `sample` failed, and others finished.
+
+    Attributes
+    ----------
+    idata : DataTree
+        The chains that finished.
+    errors : dict
+        The exception of each chain that failed. The first is also this one's ``__cause__``.
+    """
+
+    idata: xr.DataTree
+    errors: dict[int, BaseException]
+
+
+def sample(
+    draws: int = 1000,
+    *,
+    marginalize: Marginalize = "auto",
+    executor: Executor | None = None,
+    tune: int | None = None,
+    chains: int | None = None,
+    cores: int | None = None,
+    random_seed: RandomState = None,
+    progressbar: bool | str = True,
+    progressbar_theme: Theme | None = None,
+    quiet: bool = False,
+    step: Any = None,
+    var_names: Sequence[str] | None = None,
+    initvals: Mapping | Sequence[Mapping | None] | None = None,
+    discard_tuned_samples: bool = True,
+    compute_convergence_checks: bool = True,
+    idata_kwargs: dict[str, Any] | None = None,
+    mp_ctx: BaseContext | str | None = None,
+    blas_cores: int | Literal["auto"] | None = "auto",
+    model: pm.Model | None = None,
+    **options: Any,
+) -> xr.DataTree:
+    """Sample a model's posterior, summing discrete variables out wherever that pays.
+
+    It takes the arguments of ``pm.sample`` and returns the same groups and variables. What was
+    summed out is drawn exactly for each draw of the rest. `plan` shows the choices beforehand.
+    Ctrl-C returns the draws so far.
+
+    Parameters
+    ----------
+    draws : int
+        The number of draws in each chain, after tuning.
+    marginalize : "auto", bool, or sequence of variables or names
+        Which discrete variables to sum out: those for which it pays, all, none, or these.
+    executor : concurrent.futures.Executor, optional
+        Runs each chain as one task, with the same draws as a local run.
+    step : step or sequence of steps, optional
+        These update their own variables, and nothing is summed out.
+    var_names : sequence of str, optional
+        The variables to store. Latents that these do not need are never drawn.
+    **options
+        ``target_accept``, ``nuts`` and the other arguments of ``pm.sample``.
+
+    Raises
+    ------
+    ChainError
+        If only some chains failed. Its ``idata`` holds the others.
+    ValueError
+        If the trace would not fit in memory.
+
+    Examples
+    --------
+    >>> import pymc_markov as pmk
+    >>> with pm.Model():
+    ...     rain = pm.Bernoulli("rain", 0.2)
+    ...     wet = pm.Bernoulli("wet", pm.math.switch(rain, 0.9, 0.1), observed=1)
+    ...     idata = pmk.sample(10_000, chains=4, random_seed=0, quiet=True)
+    >>> round(float(idata.posterior["rain"].mean()), 1)  # exactly 9 / 13
+    0.7
+    """
+    model = pm.modelcontext(model)
+    if not model.free_RVs:
+        raise ValueError("The model has no free variables to sample.")
+    cores = min(4, os.cpu_count() or 1) if cores is None else cores
+    chains = max(2, cores) if chains is None else chains
+    tune = 1000 if tune is None else tune
+    arguments.check_counts(draws=draws, tune=tune, chains=chains, cores=cores)
+    steps, settings = as_steps(step), arguments.Settings.read(options)
+    idata_kwargs = arguments.read_idata_kwargs(idata_kwargs)
+    names = recorded_names(model, var_names)
+    starts = arguments.read_initvals(model, initvals, chains)
+    seeds = [int(rng.integers(2**30)) for rng in get_random_generator(random_seed).spawn(chains)]
+    log = (lambda message: None) if quiet else _log.info
+
+    point, bounds = natural_point(model), {}
+    arguments.check_discrete_starts(model, point, starts)
+    point |= {k: x.astype(point[k].dtype) for k, x in arguments.as_point(starts[0], point).items()}
+    while True:
+        reduction = reduce(model, point, marginalize, steps, bounds)
+        log(_headline(reduction))
+        kept = {rv.name for rv in reduction.kept}
+        runs = [
+            Chain(
+                i,
+                seed,
+                tune,
+                draws,
+                {k: x for k, x in start.items() if k in kept},
+                not discard_tuned_samples,
+            )
+            for i, (seed, start) in enumerate(zip(seeds, starts, strict=True))
+        ]
+        stored = names + _transformed_names(reduction, names, idata_kwargs)
+        n_draws = chains * (draws + tune * (not discard_tuned_samples))
+        recorder = Recorder(Completion(reduction, stored, transformed=True), n_draws)
+        job = Job(_engine(reduction, steps, settings), recorder)
+        began = time.perf_counter()
+        with threadpool_limits(arguments.blas_threads(blas_cores, cores, chains)):
+            outcome = run_chains(
+                job,
+                runs,
+                cores=cores,
+                executor=executor,
+                mp_ctx=mp_ctx,
+                progressbar=bool(progressbar) and not quiet,
+                theme=progressbar_theme,
+            )
+        short = next((e for e in outcome.errors.values() if isinstance(e, BoundTooLowError)), None)
+        if short is None or outcome.interrupted:
+            break
+        log(f"The bound of {short.bound} for {short.name} proved too low. Starting again.")
+        point = point | {name: x for name, x in short.point.items() if name in kept}
+        bounds = bounds | {short.name: 2 * short.bound}
+
+    attrs = {"sampling_time": time.perf_counter() - began, "tuning_steps": tune}
+    idata = _result(model, outcome, attrs, idata_kwargs)
+    if idata_kwargs.get("log_likelihood"):
+        pm.compute_log_likelihood(idata, model=model, progressbar=False)
+    if compute_convergence_checks and not quiet:
+        warn_about_convergence(idata, reduction.kept)
+    return idata
+
+
+def _engine(reduction: Reduction, steps: list[Any], settings: arguments.Settings) -> Engine:
+    """Choose the sampler for the variables that stay in the chain."""
+    if not reduction.kept:
+        reduction.check_feasible()
+        return NoVariablesEngine(sum(value.size for value in reduction.point.values()))
+    is_whole = not (reduction.summed or reduction.forward)
+    model = reduction.model if is_whole else reduced_model(reduction)
+    if steps or any(map(is_discrete, model.free_RVs)):
+        return PyMCEngine(model, settings.for_pymc() | {"step": steps or None})
+    if not settings.needs_pymc:
+        try:
+            return NutsEngine(model, settings.nuts, settings.jitter_max_retries)
+        except NoGradientError:
+            pass
+    return PyMCEngine(model, settings.for_pymc())
+
+
+def _result(
+    model: pm.Model, outcome: Outcome, attrs: dict[str, Any], idata_kwargs: dict[str, Any]
+) -> xr.DataTree:
+    """Return the draws, or raise what went wrong with them attached."""
+    records = {index: record for index, record in outcome.records.items() if record.length}
+    cause = next(iter(outcome.errors.values()), None)
+    if not records:
+        raise cause or KeyboardInterrupt("Sampling was stopped before tuning had ended.")
+    idata = assemble(model, records, attrs, idata_kwargs)
+    if cause is None:
+        return idata
+    error = ChainError(
+        f"Chains {list(outcome.errors)} failed, the first with {cause!r}. "
+        f"This error's idata attribute holds chains {list(records)}."
+    )
+    error.idata, error.errors = idata, outcome.errors
+    raise error from cause
+
+
+def _transformed_names(
+    reduction: Reduction, names: list[str], idata_kwargs: dict[str, Any]
+) -> list[str]:
+    if not idata_kwargs.get("include_transformed"):
+        return []
+    values = [reduction.model.rvs_to_values[rv] for rv in reduction.kept if rv.name in names]
+    return [value.name for value in values if value.name not in names]
+
+
+def _headline(reduction: Reduction) -> str:
+    groups = {
+        "Summed out": reduction.summed,
+        "In the chain": reduction.kept,
+        "Drawn afterwards": reduction.forward,
+    }
+    return " ".join(
+        f"{label}: {', '.join(rv.name for rv in rvs[:8])}{', ...' * (len(rvs) > 8)}."
+        for label, rvs in groups.items()
+        if rvs
+    )

@@ -1,0 +1,160 @@
+"""Build a model out of some of another model's variables.
+
+PyMC's own route, through `pymc.model.fgraph`, refuses initial values and copies `pm.Data`. Here the
+new model shares the data, so `pm.set_data` on either reaches both.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.distributions.distribution import _support_point, support_point
+from pymc.logprob.abstract import MeasurableOp, _logprob
+from pytensor.graph import Apply, Op, Variable, ancestors, rewrite_graph
+from pytensor.graph.traversal import toposort
+from pytensor.xtensor.type import XTensorType, as_xtensor
+
+
+def parents(model: pm.Model) -> dict[Variable, set[Variable]]:
+    """Return the random variables that directly enter each variable, Potential or Deterministic."""
+    random = set(model.basic_RVs)
+    found = {}
+    for variable in *model.basic_RVs, *model.potentials, *model.deterministics:
+        inputs = variable.owner.inputs if variable in random else [variable]
+        found[variable] = random.intersection(ancestors(inputs, blockers=random))
+        if variable in model.observed_RVs:
+            # The observed and the missing part of one variable can be outputs of one node.
+            found[variable] |= random.intersection(variable.owner.outputs) - {variable}
+    return found
+
+
+def substitute(
+    outputs: Sequence[Variable], new: Mapping[Variable, Variable], copy: bool = False
+) -> list[Variable]:
+    """Replace variables by ones that may have other static shapes, without touching the graph.
+
+    With ``copy`` the result shares no node with the original, so it may be rewritten in place.
+    """
+    rebuilt = _rebuild(outputs, (), new, copy)
+    return [rebuilt.get(one, one) for one in outputs]
+
+
+def lowered(outputs: Sequence[Variable], *rewrites: str) -> list[Variable]:
+    """Return a copy with plain tensors, in which a failed parameter check gives ``-inf``."""
+    include = "lower_xtensor", "local_check_parameter_to_ninf_switch", *rewrites
+    return rewrite_graph(substitute(outputs, {}, copy=True), include=include) if outputs else []
+
+
+def typed_like(variable: Variable, tensor: Variable) -> Variable:
+    """Give ``tensor`` the named dimensions of ``variable``, if that has any."""
+    if isinstance(variable.type, XTensorType):
+        return as_xtensor(tensor, dims=variable.type.dims)
+    return tensor
+
+
+def untransformed(model: pm.Model) -> pm.Model:
+    """Return the model with its own variables, but with values on their natural scales."""
+    everything = {*model.basic_RVs, *model.potentials, *model.deterministics}
+    return submodel(model, everything, transforms=False)
+
+
+def submodel(
+    model: pm.Model,
+    kept: Collection[Variable],
+    *,
+    absorbed: Collection[Variable] = (),
+    fixed: dict[Variable, Variable] | None = None,
+    transforms: bool = True,
+    into: pm.Model | None = None,
+) -> pm.Model:
+    """Return a model with the ``kept`` variables, Potentials and Deterministics, and all the data.
+
+    The ``absorbed`` ones among them are free variables that add nothing to the new log density.
+    ``fixed`` gives a value to each random variable that is left out but is still needed.
+    ``into`` is an empty model to fill.
+    """
+    everything = [*model.basic_RVs, *model.potentials, *model.deterministics]
+    chosen = [one for one in everything if one in kept]
+    rebuilt = _rebuild(chosen, absorbed, fixed or {})
+    new = pm.Model(model=None) if into is None else into
+    new.check_bounds = model.check_bounds
+    new._coords, new._dim_lengths = dict(model.coords), dict(model.dim_lengths)
+    for data in model.data_vars:
+        new.register_data_var(data, model.named_vars_to_dims.get(data.name))
+    names = "free_RVs", "observed_RVs", "potentials", "deterministics"
+    groups = {name: set(getattr(model, name)) for name in names}
+    for old in chosen:
+        variable = rebuilt.get(old, old)
+        variable.name = old.name
+        new.add_named_variable(variable, model.named_vars_to_dims.get(old.name))
+        for group, members in groups.items():
+            if old in members:
+                getattr(new, group).append(variable)
+        if old in model.rvs_to_values:
+            transform, value = model.rvs_to_transforms[old], model.rvs_to_values[old]
+            if transform is not None and not transforms:
+                transform = value = None
+            new.create_value_var(
+                variable, transform=transform, default_transform=None, value_var=value
+            )
+        if old in groups["free_RVs"]:
+            new.set_initval(variable, model.rvs_to_initial_values[old])
+    return new
+
+
+def _rebuild(
+    outputs: Iterable[Variable],
+    absorbed: Collection[Variable],
+    fixed: Mapping[Variable, Variable],
+    copy: bool = False,
+) -> dict[Variable, Variable]:
+    rebuilt = dict(fixed)
+    for node in toposort(list(outputs), blockers=list(fixed)):
+        inputs = [rebuilt.get(one, one) for one in node.inputs]
+        if copy or any(one in rebuilt for one in node.inputs):
+            twin = node.clone_with_new_inputs(inputs, strict=False)
+            for old, new in zip(node.outputs, twin.outputs, strict=True):
+                rebuilt.setdefault(old, new)
+        for output in node.outputs:
+            if output in absorbed:
+                rebuilt[output] = Absorbed(node.op, output.index, output.type)(*inputs)
+    return rebuilt
+
+
+class Absorbed(MeasurableOp, Op):
+    """A free variable whose density is counted elsewhere.
+
+    It keeps the inputs of the original, from which PyMC finds its shape, bounds and start.
+    """
+
+    def __init__(self, original: Op, index: int, output_type: Any) -> None:
+        self.original, self.index, self.output_type = original, index, output_type
+        self.ndim_supp = getattr(original, "ndim_supp", 0)
+
+    def make_node(self, *inputs: Variable) -> Apply:
+        return Apply(self, inputs, [self.output_type()])
+
+    def restore(self, inputs: Sequence[Variable]) -> Variable:
+        return self.original.make_node(*inputs).outputs[self.index]
+
+    def infer_shape(self, node: Apply, shapes: Sequence) -> list:
+        return [tuple(self.restore(node.inputs).shape)]
+
+    def perform(self, node: Apply, inputs: Sequence, outputs: list) -> None:
+        raise ValueError(
+            "Cannot draw from the prior of a variable that depends on a summed-out one. "
+            "Draw from the original model instead."
+        )
+
+
+@_logprob.register(Absorbed)
+def _absorbed_logp(op: Absorbed, values: Sequence, *inputs: Variable, **kwargs: Any) -> Variable:
+    value = pt.as_tensor(values[0], allow_xtensor_conversion=True)
+    return pt.zeros_like(value.sum(tuple(range(-op.ndim_supp, 0))), dtype=pytensor.config.floatX)
+
+
+@_support_point.register(Absorbed)
+def _absorbed_start(op: Absorbed, variable: Variable, *inputs: Variable) -> Variable:
+    return support_point(op.restore(inputs))

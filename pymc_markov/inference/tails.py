@@ -1,0 +1,92 @@
+"""Where to cut unbounded counts off, and the check that nothing was lost by it.
+
+A count is summed up to its *bound*. The check tabulates the model much further, to its *guard*, and
+asks two things: that the posterior mass between bound and guard is negligible, and that the count's
+own distribution has died out by the guard, so that no second mode is left to find beyond it.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_markov.factors.graph import FactorGraph
+from pymc_markov.inference.engine import Arrays
+from pymc_markov.inference.normalizer import possible
+from pymc_markov.kernels.elimination import Elimination
+from pymc_markov.kernels.family import Family, Floats
+
+NEGLECTED_MASS = 1e-12
+
+
+class Cutoff(NamedTuple):
+    """The least value of a count, and the greatest that is summed and that is checked."""
+
+    low: int
+    bound: int
+    guard: int
+
+
+class BoundTooLowError(ValueError):
+    """At ``point``, too much of the probability of ``name`` may lie above its bound."""
+
+    def __init__(self, name: str, bound: int, point: Arrays) -> None:
+        super().__init__(name, bound, point)
+        self.name, self.bound, self.point = name, bound, point
+
+    def __str__(self) -> str:
+        return (
+            f"{self.name!r} was summed up to {self.bound}, which may leave out more than "
+            f"{NEGLECTED_MASS} of its probability at some draws. Marginalize again with a higher "
+            f"one, such as bounds={{{self.name!r}: {2 * self.bound}}}, or let pmk.sample find it."
+        )
+
+
+class Tails:
+    """The upper tails of some counts, in a ``graph`` that reaches to their guards."""
+
+    def __init__(self, graph: FactorGraph, cutoffs: Mapping[str, Cutoff]) -> None:
+        self.cutoffs = dict(cutoffs)
+        self.inputs, self.tables = graph.inputs, graph.tables
+        variables = {variable.name: variable for variable in graph.sites.variables}
+        # The gradient for a shared table of zeros is the sum of its sites' laws.
+        probes = []
+        for name, (low, _, guard) in cutoffs.items():
+            sites = np.arange(len(graph.sites))[variables[name].sites]
+            probes.append(Family(sites[:, None], (guard - low + 1,), np.zeros_like(sites), 1))
+        self._zeros = [np.zeros((*probe.shape, 1)) for probe in probes]
+        self._own = [i for i, origin in enumerate(graph.origins) if origin in variables]
+        self._posterior = Elimination(graph.sites.size, probes + graph.families)
+        self._prior = Elimination(graph.sites.size, probes + [graph.families[i] for i in self._own])
+
+    def least_bounds(self, tables: Sequence[Floats], length: int = 1) -> dict[str, Floats]:
+        """Return the lowest bound that would do at each draw: infinite if the guard is too low.
+
+        A table that differs between the ``length`` draws has an axis for them.
+        """
+        tables = list(map(possible, tables))
+        posterior = self._laws(self._posterior, tables, length)
+        prior = self._laws(self._prior, [tables[i] for i in self._own], length)
+        allowed, found = NEGLECTED_MASS / len(self.cutoffs), {}
+        for (name, cutoff), law, own in zip(self.cutoffs.items(), posterior, prior, strict=True):
+            # What lies beyond the guard is taken to be the last value, as many times again.
+            size = law.shape[1]
+            from_here = law[:, ::-1].cumsum(axis=1) + size * law[:, -1:]
+            trusted = (from_here[:, 0] < allowed) & (size * own[:, -1] < allowed) & law.any(axis=1)
+            found[name] = np.where(trusted, cutoff.guard - (from_here < allowed).sum(1), np.inf)
+        return found
+
+    def check(self, tables: Sequence[Floats], length: int, values: Arrays) -> None:
+        """Raise `BoundTooLowError` unless the bounds do at each of the draws ``values``."""
+        for name, needed in self.least_bounds(tables, length).items():
+            if needed[worst := needed.argmax()] > (bound := self.cutoffs[name].bound):
+                raise BoundTooLowError(name, bound, {k: x[worst] for k, x in values.items()})
+
+    def _laws(self, plan: Elimination, tables: Sequence[Floats], length: int) -> list[Floats]:
+        length = length if any(table.ndim == 3 for table in tables) else 1
+        laws = [np.empty((length, len(zeros))) for zeros in self._zeros]
+        for draw in range(length):
+            own = [table[draw] if table.ndim == 3 else table for table in tables]
+            for law, gradient in zip(laws, plan.gradient(self._zeros + own)[1], strict=False):
+                law[draw] = gradient[:, 0]
+        return laws
