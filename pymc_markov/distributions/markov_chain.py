@@ -177,7 +177,7 @@ def _transition_table(P: Any, logit_P: Any, n_lags: int, time_varying: bool) -> 
         raise ValueError("Must specify only one of either P or logit_P parameter")
     if not isinstance(n_lags, int | np.integer) or n_lags < 1:
         raise ValueError(f"n_lags must be a positive integer, got {n_lags!r}.")
-    given = logit_P if P is None else P.P if isinstance(P, MarkovChain) else P
+    given: Any = logit_P if P is None else P.P if isinstance(P, MarkovChain) else P
     given = given.toarray() if scipy.sparse.issparse(given) else given
     table = as_table(given)
     if table.ndim < n_lags + 1 + time_varying:
@@ -249,7 +249,7 @@ def _first_observed(name: str, observed: Any, start: Any, n_lags: int) -> tuple[
     times = start[..., None] + np.arange(n_lags)
     first = np.take_along_axis(observed, times.clip(0, observed.shape[-1] - 1), axis=-1)
     if np.ma.is_masked(first):
-        *sequence, lag = np.argwhere(first.mask)[0]
+        *sequence, lag = np.argwhere(np.ma.getmaskarray(first))[0]
         index = position([*sequence, times[*sequence, lag]])
         raise ValueError(
             f'init_dist="observed" conditions on {name}{index}, which is missing. '

@@ -70,8 +70,8 @@ class DiscreteMarkovChainRV(SymbolicRandomVariable):
         return cls(inputs=inner, outputs=[next_rng, paths], **form)(*inputs)
 
     def rebuild_rv(self, *parameters: Any, **kwargs: Any) -> TensorVariable:
-        form = {"n_lags": self.n_lags, "time_varying": self.time_varying, "logits": self.logits}
-        return self.rv_op(*parameters, **form, **kwargs)
+        kwargs |= {"n_lags": self.n_lags, "time_varying": self.time_varying, "logits": self.logits}
+        return self.rv_op(*parameters, **kwargs)
 
     def update(self, node: Apply) -> dict:
         return {node.inputs[0]: node.outputs[0]}

@@ -30,7 +30,6 @@ from pymc_markov.factors.rules import rule
 from pymc_markov.factors.sites import Sites
 
 IMPOSSIBLE = Fixed(-np.inf)
-_MAX_CHECK_ARITY = 8
 
 
 def log_densities(
@@ -55,11 +54,11 @@ class Reader:
     """Reads log densities into nodes, evaluating the graph at one point to learn its shapes.
 
     PyMC checks a parameter with one ``all`` over its elements, which would tie every site to
-    every other. A check on many sites therefore becomes a term of its own.
+    every other. A check on more than ``max_check_arity`` sites therefore becomes a term of its own.
     """
 
-    def __init__(self, sites: Sites, inputs: Inputs) -> None:
-        self._inputs = inputs
+    def __init__(self, sites: Sites, inputs: Inputs, max_check_arity: int = 8) -> None:
+        self._inputs, self._max_check_arity = inputs, max_check_arity
         self._values: dict[Variable, Any] = dict(inputs.values)
         self._nodes: dict[Variable, Node] = {v: Fixed(v, x.shape) for v, x in inputs.values.items()}
         for variable in sites.variables:
@@ -136,7 +135,7 @@ class Reader:
     def _checked(self, apply: Apply, logp: Node, check: Node, *others: Node) -> Node:
         for other in others:
             check = Map(ps.and_, check, other)
-        if check.arity > _MAX_CHECK_ARITY:
+        if check.arity > self._max_check_arity:
             self._hoisted[apply] = Map(ps.switch, check, Fixed(0.0), IMPOSSIBLE)
             return logp
         return Map(ps.switch, check, logp, IMPOSSIBLE)

@@ -73,7 +73,7 @@ def _transposed(matrix: Floats) -> Floats:
 
 
 @kernel
-def _inputs(
+def lay_out_steps(
     entries: Floats,
     logarithms: bool,
     table_of: Ints,
@@ -113,7 +113,7 @@ def _gradient(
     links: Gather,
 ) -> float:
     sources = (table_of, unary, links)
-    tables, evidence, messages, scales = _inputs(entries, np.bool_(False), *sources)
+    tables, evidence, messages, scales = lay_out_steps(entries, np.bool_(False), *sources)
     log_tables, log_evidence, log_messages = tables, evidence, messages  # until they are needed
     counts, scratch = np.zeros(tables.shape), np.empty((2, messages.shape[1]))
     log_normalizer = 0.0
@@ -129,7 +129,7 @@ def _gradient(
                 )
         else:
             if log_tables is tables:
-                log_tables, log_evidence, log_messages, _ = _inputs(
+                log_tables, log_evidence, log_messages, _ = lay_out_steps(
                     entries, np.bool_(True), *sources
                 )
             last = scratch[0]
@@ -169,14 +169,16 @@ def _sample(
     for batch in range(entries.shape[0]):
         # Once one chain has needed logarithms, the remaining ones use them too.
         logarithms = maximize
-        tables, evidence, messages, _ = _inputs(entries[batch], logarithms, *sources)
+        tables, evidence, messages, _ = lay_out_steps(entries[batch], logarithms, *sources)
         for chain in range(weights.size):
             steps = (starts[chain], starts[chain + 1], table_of)
             if not logarithms:
                 own = passes.forward(states, middles, *steps, tables, evidence, messages)
                 if own != own:
                     logarithms = True
-                    tables, evidence, messages, _ = _inputs(entries[batch], logarithms, *sources)
+                    tables, evidence, messages, _ = lay_out_steps(
+                        entries[batch], logarithms, *sources
+                    )
             last = messages[starts[chain + 1]]
             if logarithms:
                 last = np.empty(last.size)

@@ -50,7 +50,7 @@ class Elimination:
         self.families = list(families)
         self.table_shapes = [(math.prod(one.shape), one.n_columns) for one in families]
         self._offsets = np.cumsum([0, *map(math.prod, self.table_shapes)]).tolist()
-        self._factors = list(map(_locate, families, self._offsets))
+        self._factors = list(map(locate, families, self._offsets))
         graph = interaction_graph(self.sizes, [group.scopes for group in self._factors])
         self._structure = structure = Structure(self.sizes, graph)
         if structure.memory.sum() > MAX_ENTRIES:
@@ -183,7 +183,7 @@ class Elimination:
         return states
 
 
-def _locate(family: Family, offset: int) -> Factors:
+def locate(family: Family, offset: int) -> Factors:
     """Find a family's values among the entries, leaving out slots that have only one state."""
     shape = np.array(family.shape, np.int64)
     strides = family.n_columns * (shape.prod() // shape.cumprod())
