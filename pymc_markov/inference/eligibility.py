@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pymc as pm
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.transforms import _default_transform
 from pytensor.graph import Variable, ancestors
 from pytensor.tensor.random.op import RandomVariable
@@ -53,7 +54,7 @@ def childless(
     needed = set(staying)
     for term in *model.observed_RVs, *model.potentials:
         # The missing elements of a univariate distribution say nothing about the observed ones.
-        is_split = term in model.observed_RVs and term.owner.op.ndim_supp == 0
+        is_split = isinstance(term.owner_op, PartialObservedRV) and term.owner.op.ndim_supp == 0
         needed |= parents[term] - set(term.owner.outputs if is_split else ())
     found = []
     for rv in reversed(model.free_RVs):
