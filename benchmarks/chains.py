@@ -103,7 +103,7 @@ def passage(size):
     def peer():
         import pydtmc
 
-        return pydtmc.MarkovChain(P).first_passage_times_to()
+        return pydtmc.MarkovChain(P).first_passage_times_to("mean")
 
     return lambda: pmk.MarkovChain(P).passage_times().to_numpy(), {"PyDTMC": peer}
 
