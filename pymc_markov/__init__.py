@@ -6,3 +6,4 @@ from pymc_markov.distributions import *  # noqa: F403
 from pymc_markov.exact import *  # noqa: F403
 from pymc_markov.inference import *  # noqa: F403
 from pymc_markov.steps import *  # noqa: F403
+from pymc_markov.version import __version__ as __version__

@@ -9,7 +9,7 @@ import pymc as pm
 import xarray as xr
 
 from pymc_markov.chains import MarkovChain
-from pymc_markov.diagnostics.draws import Names, read_group
+from pymc_markov.diagnostics.draws import SAMPLE_DIMS, Coords, Names, read_group, select
 from pymc_markov.diagnostics.evidence import Evidence
 from pymc_markov.diagnostics.explanation import explain
 from pymc_markov.diagnostics.indicators import indicator_mixing
@@ -119,6 +119,7 @@ def compare_to_exact(
     level: float = 0.01,
     transitions: bool = False,
     group: str = "posterior",
+    coords: Coords = None,
 ) -> Comparison:
     """Test whether the draws of any sampler follow an exact distribution.
 
@@ -140,6 +141,8 @@ def compare_to_exact(
         Also test that successive draws move as the ``MarkovChain`` does.
     group : str
         The group to read from a DataTree.
+    coords : dict, optional
+        The chains, draws and sites to keep, by their coordinates.
 
     Returns
     -------
@@ -155,7 +158,9 @@ def compare_to_exact(
     """
     if not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, got {level!r}; 0.01 is usual.")
-    reference = match(read_group(draws, group), exact, var_names)
+    samples = {dim: labels for dim, labels in (coords or {}).items() if dim in SAMPLE_DIMS}
+    sites = {dim: labels for dim, labels in (coords or {}).items() if dim not in SAMPLE_DIMS}
+    reference = match(read_group(draws, group, samples), exact, var_names, sites)
     if not transitions:
         return Comparison(Evidence(reference, level))
     if not isinstance(reference, ChainReference):
@@ -163,13 +168,13 @@ def compare_to_exact(
     return Comparison(Evidence(reference, level, reference.test_transitions()))
 
 
-def match(dataset: xr.Dataset, exact: Any, var_names: Names) -> Reference:
+def match(dataset: xr.Dataset, exact: Any, var_names: Names, coords: Coords) -> Reference:
     """Pair draws with any kind of exact distribution."""
     if isinstance(exact, pm.Model | ExactDistribution):
-        return ModelReference(dataset, exact, var_names)
+        return ModelReference(dataset, exact, var_names, coords)
     if isinstance(exact, MarkovChain):
-        return ChainReference(dataset, exact, var_names)
-    return vector_reference(dataset, exact, var_names)
+        return ChainReference(select(dataset, coords), exact, var_names)
+    return vector_reference(dataset, exact, var_names, coords)
 
 
 def assert_matches_exact(

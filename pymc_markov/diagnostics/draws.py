@@ -1,5 +1,6 @@
 """Read draws in the forms that users hold them, and number their sites and states."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import product
@@ -17,9 +18,10 @@ SAMPLE_DIMS = ("chain", "draw")
 MAX_CHAINS = 2000
 
 type Names = str | Sequence[str] | None
+type Coords = Mapping[str, Any] | None
 
 
-def read_group(draws: Any, group: str = "posterior") -> xr.Dataset:
+def read_group(draws: Any, group: str = "posterior", coords: Coords = None) -> xr.Dataset:
     """Return draws as a dataset whose variables start with ``chain`` and ``draw``."""
     if isinstance(draws, xr.DataTree):
         if draws.children and group not in draws.children:
@@ -36,6 +38,7 @@ def read_group(draws: Any, group: str = "posterior") -> xr.Dataset:
             sample_dims=SAMPLE_DIMS,
             check_conventions=False,
         )
+    dataset = select(dataset, coords)
     if not dataset.data_vars or 0 in (dataset.sizes.get(dim) for dim in SAMPLE_DIMS):
         raise ValueError(f"The group {group!r} holds no draws; sample first.")
     if "draw" not in dataset.dims:
@@ -48,6 +51,31 @@ def read_group(draws: Any, group: str = "posterior") -> xr.Dataset:
             f"limit is {MAX_CHAINS} chains. The axes must be (chain, draw); transpose them?"
         )
     return dataset.transpose(*SAMPLE_DIMS, ...)
+
+
+def select[T: (xr.Dataset, xr.DataArray)](data: T, coords: Coords) -> T:
+    """Select by coordinate. A single label keeps its dimension, so that it names the site."""
+    kept = {
+        dim: [labels] if np.isscalar(labels) else labels for dim, labels in (coords or {}).items()
+    }
+    try:
+        return data.sel(kept)
+    except KeyError as error:
+        raise ValueError(
+            f"coords={coords} does not fit the dimensions {list(data.dims)}: {error.args[0]}"
+        ) from None
+
+
+def select_sites(dataset: xr.Dataset, coords: Coords) -> tuple[xr.Dataset, Ints]:
+    """Select by coordinate, and also return the former position of each site that is kept."""
+    dataset = dataset.assign_coords({dim: dataset.get_index(dim) for dim in dataset.dims})
+    positions, start = {}, 0
+    for name, array in dataset.data_vars.items():
+        shape = array.shape[2:]
+        positions[name] = array.dims[2:], start + np.arange(math.prod(shape)).reshape(shape)
+        start += math.prod(shape)
+    kept = select(xr.Dataset(positions, dataset.coords), coords)
+    return select(dataset, coords), np.concatenate(list(kept.data_vars.values()), axis=None)
 
 
 def _as_array(name: str, values: Any) -> np.ndarray:

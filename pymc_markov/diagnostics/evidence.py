@@ -28,9 +28,9 @@ class Evidence:
         self.draws, self.laws = reference.draws, reference.laws
         self.level, self.transitions = level, transitions
         self.tally = tally(self.draws.codes, self.laws, reference.expect)
-        self.faults = reference.faults
+        self.reference, self.faults = reference, dict(reference.faults)
         self.noise = measure_noise(self.tally, self.laws)
-        self.cells, self._weights, self.p_states = assess(self.tally, self.laws, self.noise)
+        self.cells, self.weights, self.p_states = assess(self.tally, self.laws, self.noise)
         # Runs in different classes are not replicates of one another.
         if p_values := [_test_runs(*stratum) for stratum in reference.strata()]:
             self.p_states = simes(np.array(p_values), np.full(len(p_values), 1 / len(p_values)))
@@ -82,7 +82,7 @@ class Evidence:
     def critical_values(self) -> Floats:
         """Return the z-score at which each cell alone would make the verdict "disagrees"."""
         df = np.maximum(self.noise.df, 1)[self.laws.law_of_cell]
-        keys, inverse = np.unique(df + 1j * self._weights, return_inverse=True)
+        keys, inverse = np.unique(df + 1j * self.weights, return_inverse=True)
         return -special.stdtrit(keys.real, self.level * keys.imag / 2)[inverse]
 
     @cached_property
@@ -93,7 +93,7 @@ class Evidence:
         # Near probability 0 or 1 there is no variance to estimate, so the normal quantile applies.
         z = np.where(
             independent < RARE_COUNT,
-            -special.ndtri(self.level * self._weights[own] / 2),
+            -special.ndtri(self.level * self.weights[own] / 2),
             self.critical_values()[own],
         )
         scale = (z + special.ndtri(POWER)) ** 2 * self.times[own] / size

@@ -49,7 +49,7 @@ def worst_states(evidence: Evidence) -> list[str]:
     n_cells = evidence.laws.n_site_cells if _marginals_fail(evidence) else errors.size
     order = np.lexsort([-errors[:n_cells], cells.p_values[:n_cells]])[:N_WORST]
     lines = [
-        f"{_name_cell(evidence, cell)}: exact {tally.expected[cell] / tally.size:.4g}, "
+        f"{name_cell(evidence, cell)}: exact {tally.expected[cell] / tally.size:.4g}, "
         f"estimate {tally.observed[cell] / tally.size:.4g}, z = {cells.z[cell]:.1f}"
         for cell in order
     ]
@@ -146,7 +146,7 @@ def _name_stuck(evidence: Evidence) -> str:
     return f"No chain ever changes {names}{more}."
 
 
-def _name_cell(evidence: Evidence, cell: int) -> str:
+def name_cell(evidence: Evidence, cell: int) -> str:
     draws = evidence.draws
     sites, codes = evidence.laws.locate(cell)
     states = list(map(draws.state, sites, codes))

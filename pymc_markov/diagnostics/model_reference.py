@@ -7,7 +7,7 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from pymc_markov.diagnostics.draws import Draws, Names, as_names
+from pymc_markov.diagnostics.draws import Coords, Draws, Names, as_names, select_sites
 from pymc_markov.diagnostics.laws import Laws
 from pymc_markov.diagnostics.references import Reference
 from pymc_markov.exact.conditional import Conditional, Probe
@@ -25,7 +25,11 @@ class ModelReference(Reference):
     """If the draws include the model's continuous variables, each draw has its own exact law."""
 
     def __init__(
-        self, dataset: xr.Dataset, exact: pm.Model | ExactDistribution, var_names: Names
+        self,
+        dataset: xr.Dataset,
+        exact: pm.Model | ExactDistribution,
+        var_names: Names,
+        coords: Coords,
     ) -> None:
         if isinstance(exact, pm.Model):
             self._parameters = parameter_draws(dataset, exact)
@@ -34,7 +38,7 @@ class ModelReference(Reference):
         else:
             self._parameters, conditional, self._tables = {}, exact.conditional, exact.tables
         self._conditional = conditional
-        draws, sites = match_sites(dataset, conditional, var_names)
+        draws, sites = match_sites(dataset, conditional, var_names, coords)
         self._position = np.full(len(conditional.sites), -1)
         self._position[sites] = np.arange(sites.size)
 
@@ -102,7 +106,7 @@ def draw_of(arrays: dict[str, np.ndarray], chain: int, draw: int) -> dict[str, n
 
 
 def match_sites(
-    dataset: xr.Dataset, conditional: Conditional, var_names: Names
+    dataset: xr.Dataset, conditional: Conditional, var_names: Names, coords: Coords = None
 ) -> tuple[Draws, Ints]:
     """Encode draws by the model's supports. Also return the model's number for each site."""
     sites, model = conditional.sites, conditional.model
@@ -122,7 +126,8 @@ def match_sites(
         states[variable.name] = pd.RangeIndex(low.min(), high.max() + 1)
         first.append(low - low.min())
     ids = np.concatenate([np.arange(len(sites))[variable.sites] for variable in chosen])
-    return Draws(xr.Dataset(arrays), states, (np.concatenate(first), sites.size[ids])), ids
+    dataset, kept = select_sites(xr.Dataset(arrays), coords)
+    return Draws(dataset, states, (np.concatenate(first)[kept], sites.size[ids[kept]])), ids[kept]
 
 
 def _in_model_order(array: xr.DataArray, model: pm.Model) -> xr.DataArray:

@@ -12,9 +12,12 @@ from pymc_markov.chains import MarkovChain
 from pymc_markov.chains.labels import ROUNDING_TOLERANCE, state_index
 from pymc_markov.diagnostics.draws import (
     SAMPLE_DIMS,
+    Coords,
     Draws,
     Names,
     discrete_variables,
+    select,
+    select_sites,
     site_labels,
 )
 from pymc_markov.diagnostics.laws import Laws
@@ -48,19 +51,26 @@ class Reference:
             self.faults[fault] = self.faults.get(fault, 0) + int(is_impossible.sum())
 
 
-def vector_reference(dataset: xr.Dataset, exact: Any, var_names: Names) -> Reference:
+def vector_reference(
+    dataset: xr.Dataset, exact: Any, var_names: Names, coords: Coords
+) -> Reference:
     """Match one law with every site, or an array of laws with the sites in turn."""
-    states, law = _read_probabilities(exact)
     dataset = _one_variable(discrete_variables(dataset, var_names))
-    draws = Draws(dataset, dict.fromkeys(map(str, dataset.data_vars), states))
-    [variable] = draws.variables
-    if law.ndim > 1 and law.shape[:-1] != variable.template.shape:
+    [(name, array)] = dataset.data_vars.items()
+    if isinstance(exact, xr.DataArray) and set(exact.dims) == {*array.dims[2:], "state"}:
+        labels = {dim: array[dim].values for dim in array.dims[2:] if dim in exact.coords}
+        exact = select(exact, labels).transpose(*array.dims[2:], "state")
+    states, law = _read_probabilities(exact)
+    shape = array.shape[2:]
+    if law.ndim > 1 and law.shape[:-1] != shape:
         raise ValueError(
-            f"The probabilities have shape {law.shape}, and a draw of {variable.name!r} has shape "
-            f"{variable.template.shape}. Give one law, or one for each element."
+            f"The probabilities have shape {law.shape}, and a draw of {name!r} has shape {shape}. "
+            "Give one law, or one for each element."
         )
-    probabilities = np.broadcast_to(law, (*variable.template.shape, len(states))).ravel()
-    return Reference(draws, Laws(draws.sizes), probabilities)
+    law = np.broadcast_to(law, (*shape, len(states))).reshape(-1, len(states))
+    dataset, kept = select_sites(dataset, coords)
+    draws = Draws(dataset, {str(name): states})
+    return Reference(draws, Laws(draws.sizes), law[kept].ravel())
 
 
 class ChainReference(Reference):

@@ -136,12 +136,7 @@ def _test_studentized(
 
 
 def _test_sum_of_squares(tally: Tally, laws: Laws, noise: Noise) -> float:
-    """Test whether the errors, over all cells, are larger than their slowest replicates.
-
-    Whatever the dependence between cells, the errors and their replicates are equally likely in
-    any rotation among themselves. The errors' share of the total sum of squares then has known
-    moments, to which a beta law is fitted.
-    """
+    """Test whether the errors, over all cells, are larger than their slowest replicates."""
     n_replicates = max(DIFFUSE_REPLICATES, tally.n_chains - 1)
     independent = binomial_variances(tally.expected, tally.size)
     is_busy = laws.total(independent) > 2 * WELL_VISITED * np.maximum(noise.time, 1)
@@ -154,11 +149,20 @@ def _test_sum_of_squares(tally: Tally, laws: Laws, noise: Noise) -> float:
     rows *= np.sqrt(ratio(is_used, independent, 0.0))
     freedom = np.maximum(laws.total(is_used.astype(int)) - 1, 1)
     rows *= np.sqrt(ratio(freedom, laws.total((rows**2).sum(axis=0)), 0.0))[laws.law_of_cell]
-    gram = rows @ rows.T
-    gram = ratio(gram, np.trace(gram), 0.0)
-    n = len(gram)
-    variance = 2 * ((gram**2).sum() - 1 / n) / (n * (n + 2))
-    if variance <= 0:
-        return 1.0
-    concentration = (n - 1) / n**2 / variance - 1
-    return float(special.betaincc(concentration / n, concentration * (1 - 1 / n), gram[0, 0]))
+    return float(share_p_values(rows @ rows.T, 1))
+
+
+def share_p_values(gram: Floats, n_tested: int) -> Floats:
+    """Test whether the first vectors of each Gram matrix are longer than the others.
+
+    Whatever the dependence between their elements, replicates are equally likely in any rotation
+    among themselves. The share of the first ones in the total sum of squares then has known
+    moments, to which a beta law is fitted.
+    """
+    n = gram.shape[-1]
+    gram = ratio(gram, np.trace(gram, axis1=-2, axis2=-1)[..., None, None], 0.0)
+    mean, share = n_tested / n, np.trace(gram[..., :n_tested, :n_tested], axis1=-2, axis2=-1)
+    spread = n * (gram**2).sum(axis=(-2, -1)) - 1
+    concentration = ratio(np.array((n - 1) * (n + 2) / 2), spread, np.inf) - 1
+    tail = special.betaincc(concentration * mean, concentration * (1 - mean), share.clip(0, 1))
+    return np.where(spread > 1e-9, tail, 1.0)

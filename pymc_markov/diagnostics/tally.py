@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import helmert
 
+from pymc_markov.chains.arrays import require_memory
 from pymc_markov.diagnostics.laws import Laws
 from pymc_markov.kernels.family import Floats
 
@@ -54,6 +55,7 @@ def tally(
 ) -> Tally:
     """Count draws of shape ``(chains, draws, sites)``, a short batch at a time."""
     n_chains, n_draws, _ = codes.shape
+    require_memory((4 * REPLICATES, laws.n_cells), "Testing every state", "Pass fewer sites.")
     n_frequencies = min(max(math.ceil(REPLICATES / n_chains), min_frequencies), n_draws)
     n_batches = min(n_draws, 32 + 3 * n_frequencies)
     edges = np.arange(n_batches + 1) * n_draws // n_batches

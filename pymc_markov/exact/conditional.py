@@ -1,4 +1,4 @@
-"""A model's discrete variables as a factor graph, given values of the others in the user's terms."""
+"""A model's discrete variables as a factor graph, given values of the others."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -90,8 +90,8 @@ class Conditional:
         for term in self.graph.untabulated:
             digits = np.log10(sites.size[term.sites]).sum()
             raise ValueError(
-                f"{term.origin!r} ties together {term.sites.size} sites, with about 10^{digits:.0f} "
-                f"joint states, and the limit for one table is {TABLE_LIMIT:.3g} entries. "
+                f"{term.origin!r} ties together {term.sites.size} sites, with about "
+                f"10^{digits:.0f} joint states, and one table may have {TABLE_LIMIT:.3g} entries. "
                 "Sample this model instead, or fix some variables with given=."
             )
 

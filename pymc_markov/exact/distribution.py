@@ -173,7 +173,7 @@ class ExactDistribution:
 
 
 def with_states(template: xr.DataArray, values: np.ndarray, states: pd.Index) -> xr.DataArray:
-    """Label ``(sites, states)`` values. The variable's own ``state`` dimension becomes ``state_``."""
+    """Label ``(sites, states)`` values. A dimension named ``state`` becomes ``state_``."""
     if "state" in template.dims:
         template = template.rename(state="state_")
     return xr.DataArray(

@@ -40,3 +40,22 @@ def rotating(law, rho, size, rng):
     steps = rng.normal(0.1, np.sqrt(-2 * np.log(rho)) / (2 * np.pi), size)
     steps[:, 0] = rng.random((size[0], size[2]))
     return _states(law, np.cumsum(steps, axis=1) % 1)
+
+
+def ising_ring(coupling, field, size, rng):
+    """Sweep a ring of an even number of bits by Gibbs updates: dependent sites.
+
+    The log weight is ``coupling`` for each equal pair of neighbours and ``field`` for each 1.
+    """
+    n_chains, n_draws, n_sites = size
+    warm_up = 200
+    noise = rng.logistic(size=(warm_up + n_draws, n_chains, n_sites))
+    draws = np.empty(noise.shape, np.int8)
+    x = rng.integers(2, size=(n_chains, n_sites))
+    halves = [np.arange(first, n_sites, 2) for first in (0, 1)]
+    neighbours = [(half, half - 1, (half + 1) % n_sites) for half in halves]
+    for draw, thresholds in zip(draws, noise, strict=True):
+        for half, left, right in neighbours:
+            x[:, half] = thresholds[:, half] < 2 * coupling * (x[:, left] + x[:, right] - 1) + field
+        draw[:] = x
+    return draws[warm_up:].transpose(1, 0, 2)

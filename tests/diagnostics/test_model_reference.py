@@ -73,3 +73,14 @@ def test_draws_are_held_to_their_conditionals():
 def test_draws_that_do_not_fit_the_model_are_named(draws, message):
     with pytest.raises(ValueError, match=message):
         pmk.compare_to_exact(draws, ising_line(3))
+
+
+def test_coordinates_select_sites_with_their_own_laws():
+    with pm.Model(coords={"city": ["a", "b", "c"]}) as model:
+        pm.Bernoulli("x", [0.1, 0.5, 0.9], dims="city")
+    exact = pmk.exact_distribution(model)
+    draws = exact.sample(500, random_seed=0).sortby("city", ascending=False)
+    for reference in (model, exact.marginal("x")):
+        table = pmk.compare_to_exact(draws, reference, coords={"city": ["c", "a"]}).table
+        assert table["exact"].xs(1, level="state").round(6).to_dict() == {"x[c]": 0.9, "x[a]": 0.1}
+        assert table["z"].abs().max() < 4

@@ -1,0 +1,136 @@
+"""How often `compare_to_exact` and the plain chi-square test reject correct draws.
+
+    python -m benchmarks.calibration [--runs 1000]
+
+Prints the Markdown tables of docs/benchmarks/calibration.md.
+"""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from scipy import stats
+
+import pymc_markov as pmk
+from tests.diagnostics import samplers
+
+SAMPLERS = samplers.sticky, samplers.gaussian, samplers.rotating
+STICKY, GAUSSIAN, ROTATING = SAMPLERS
+
+# Sampler, autocorrelation, states, target, sites, and chains and draws if not 4 x 1000.
+INDEPENDENT_SITES = [
+    (STICKY, 0.0, 2, "uniform", 1),
+    (STICKY, 0.0, 10, "skewed", 1),
+    (STICKY, 0.0, 50, "uniform", 1),
+    (STICKY, 0.0, 2, "uniform", 200),
+    (STICKY, 0.5, 3, "skewed", 20),
+    (STICKY, 0.5, 50, "skewed", 1),
+    (STICKY, 0.8, 10, "uniform", 20),
+    (STICKY, 0.95, 2, "uniform", 1),
+    (STICKY, 0.95, 2, "skewed", 1),
+    (STICKY, 0.95, 10, "skewed", 1),
+    (STICKY, 0.95, 50, "uniform", 1),
+    (STICKY, 0.95, 50, "skewed", 20),
+    (STICKY, 0.95, 2, "uniform", 200),
+    (STICKY, 0.95, 3, "skewed", 200),
+    (GAUSSIAN, -0.71, 2, "uniform", 1),
+    (GAUSSIAN, -0.71, 2, "uniform", 200),
+    (GAUSSIAN, -0.5, 10, "skewed", 1),
+    (GAUSSIAN, -0.5, 50, "uniform", 20),
+    (GAUSSIAN, 0.8, 3, "skewed", 20),
+    (GAUSSIAN, 0.95, 10, "uniform", 1),
+    (GAUSSIAN, 0.95, 50, "skewed", 1),
+    (ROTATING, 0.8, 3, "uniform", 1),
+    (ROTATING, 0.95, 10, "skewed", 20),
+    (ROTATING, 0.95, 50, "uniform", 1),
+    (STICKY, 0.8, 3, "uniform", 1, (1, 1000)),
+    (STICKY, 0.95, 3, "uniform", 1, (2, 200)),
+    (GAUSSIAN, 0.8, 10, "skewed", 1, (50, 100)),
+]
+RINGS = [(6, 1.5), (50, 1.5)]
+"""Sites and coupling."""
+
+
+class Setting(NamedTuple):
+    cells: list[Any]
+    """Its description, as the first cells of a table's row."""
+    draw: Callable[[np.random.Generator], np.ndarray]
+    exact: Any
+    law: np.ndarray
+    """The law of one site."""
+
+
+def independent_sites(sampler, rho, n_states, shape, n_sites, size=(4, 1000)):
+    law = samplers.target(n_states, shape)
+    cells = [sampler.__name__, rho, n_states, shape, n_sites, "{} x {}".format(*size)]
+    return Setting(cells, partial(sampler, law, rho, (*size, n_sites)), law, law)
+
+
+def ring(n_sites, coupling, field=0.2):
+    with pm.Model() as model:
+        x = pm.Bernoulli("x", 0.5, shape=n_sites)
+        pm.Potential("ring", coupling * pt.eq(x, pt.roll(x, 1)).sum() + field * x.sum())
+    exact = pmk.exact_distribution(model)
+    draw = partial(samplers.ising_ring, coupling, field, (4, 1000, n_sites))
+    cells = ["Ising ring", "", 2, "skewed", n_sites, "4 x 1000"]
+    return Setting(cells, draw, exact, exact.marginal("x")[0].to_numpy())
+
+
+def plain_chi_square(draws, law):
+    """Pearson's test, summed over sites, as if all draws were independent."""
+    n_sites = draws.shape[2]
+    cells = draws + law.size * np.arange(n_sites)
+    counts = np.bincount(cells.ravel(), minlength=n_sites * law.size).reshape(n_sites, -1)
+    expected = law * draws[..., 0].size
+    return stats.chi2.sf(((counts - expected) ** 2 / expected).sum(), n_sites * (law.size - 1))
+
+
+def rates(setting, runs, seed=0):
+    """Return the shares of runs with p < 0.05, "disagrees", "inconclusive" and plain p < 0.05."""
+    rng, outcomes = np.random.default_rng(seed), []
+    for _ in range(runs):
+        draws = setting.draw(rng)
+        result = pmk.compare_to_exact(draws, setting.exact)
+        outcomes.append(
+            [
+                result.p_value < 0.05,
+                result.verdict == "disagrees",
+                result.verdict == "inconclusive",
+                plain_chi_square(draws, setting.law) < 0.05,
+            ]
+        )
+    return np.mean(outcomes, axis=0)
+
+
+def shifted(law, shift, size):
+    """Independent draws whose first two states are off by ``shift``, in opposite directions."""
+    law = np.array(law)
+    draw = partial(STICKY, law + shift * np.array([1, -1, 0]), 0.0, (*size, 1))
+    return Setting([law.round(3).tolist(), shift, "{} x {}".format(*size)], draw, law, law)
+
+
+def print_table(columns, settings, runs):
+    columns = [*columns, "p < 0.05", "disagrees", "inconclusive", "Plain chi-square < 0.05"]
+    print(f"\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
+    for seed, setting in enumerate(settings):
+        cells = [*setting.cells, *(f"{rate:.1%}" for rate in rates(setting, runs, seed))]
+        print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=1000)
+    runs = parser.parse_args().runs
+    correct = [independent_sites(*row) for row in INDEPENDENT_SITES] + [ring(*row) for row in RINGS]
+    print_table(["Sampler", "rho", "States", "Target", "Sites", "Draws"], correct, runs)
+    laws = [1 / 3] * 3, [0.1, 0.2, 0.7], [0.49, 0.49, 0.02]
+    wrong = [shifted(law, 0.02, size) for law in laws for size in [(4, 5000), (1, 20_000)]]
+    print_table(["Exact law", "Error", "Draws"], wrong, runs)
+
+
+if __name__ == "__main__":
+    main()

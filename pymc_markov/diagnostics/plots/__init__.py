@@ -1,0 +1,1 @@
+"""Plots, drawn through ArviZ's backends."""

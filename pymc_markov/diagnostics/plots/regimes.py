@@ -1,0 +1,132 @@
+"""Plot the probabilities of hidden states over time."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_plots import PlotCollection
+from numpy.typing import ArrayLike
+
+from pymc_markov.diagnostics.draws import SAMPLE_DIMS, Coords, read_group, select
+from pymc_markov.diagnostics.plots.canvas import GREY, MAX_PIXELS, Canvas, shade_probabilities
+from pymc_markov.diagnostics.probabilities import state_probabilities
+
+MAX_STACKED_STATES = 10
+
+
+def plot_regimes(
+    idata: Any,
+    var_name: str | None = None,
+    data: ArrayLike | str | None = None,
+    *,
+    states: Any = None,
+    group: str = "posterior",
+    coords: Coords = None,
+    **options: Any,
+) -> PlotCollection:
+    """Plot the probability of each state over time, below the data if they are given.
+
+    Parameters
+    ----------
+    idata
+        Draws, as for :func:`summary`. Or probabilities: a DataArray with a dimension ``"state"``,
+        such as ``exact.marginal(name)`` or ``decode(...)["smoothed"]``.
+    var_name : str, optional
+        It may be left out if there is one discrete variable.
+    data : array or str, optional
+        One number for each time, or the name of an observed variable. Each is coloured by the
+        most probable state at its time.
+    states : list, optional
+        Names for the states 0, 1, 2, ...
+    group : str
+    coords : dict, optional
+        Selects one sequence of several, or a span of time.
+    **options
+        As for :func:`plot_comparison`. The visuals are "probability", "data", "path" and "legend".
+
+    Examples
+    --------
+    >>> paths = np.random.default_rng(1).random((2, 100, 30)) < np.linspace(0, 1, 30)
+    >>> plot = plot_regimes(paths, data=np.arange(30), states=["calm", "stormy"])
+    """
+    if isinstance(idata, xr.DataArray) and "state" in idata.dims and idata.dtype.kind == "f":
+        whole = idata.mean([dim for dim in SAMPLE_DIMS if dim in idata.dims]).transpose(
+            ..., "state"
+        )
+    else:
+        whole = state_probabilities(read_group(idata, group), var_name)
+    whole = whole.assign_coords({dim: whole.get_index(dim) for dim in whole.dims})
+    law = select(whole, coords)
+    law = law.squeeze([dim for dim in law.dims[:-1] if law.sizes[dim] == 1])
+    if law.ndim != 2:
+        raise ValueError(
+            f"The states have dimensions {dict(list(law.sizes.items())[:-1])}, and need just one, "
+            "for time. Choose one sequence with coords."
+        )
+    names, time = _state_names(law.get_index("state"), states), law.get_index(law.dims[0])
+    is_numeric = time.dtype.kind in "iuf" and time.is_monotonic_increasing
+    x = time.to_numpy(float) if is_numeric else np.arange(len(time), dtype=float)
+    edges = np.r_[1.5 * x[0] - x[1] / 2, (x[1:] + x[:-1]) / 2, 1.5 * x[-1] - x[-2] / 2]
+
+    panels = ["data"] * (data is not None) + ["probability"]
+    canvas = Canvas(panels, (8.5, 2.2), 1, {"sharex": True}, **options)
+    last, palette, values = len(panels) - 1, canvas.palette(len(names)), law.fillna(0).to_numpy()
+    if len(names) <= MAX_STACKED_STATES:
+        _stack(canvas, last, edges, values, palette)
+        canvas.legend([(n, color, 10) for n, color in zip(names, palette, strict=True)], "state")
+    else:
+        extent = edges[0], edges[-1], -0.5, len(names) - 0.5
+        shade_probabilities(canvas, last, values.T, extent, 400)
+        canvas.ticks(last, "y", names, most=8)
+        canvas.label(last, y="state")
+    if data is not None:
+        y = select(_read_data(idata, data, whole.isel(state=0, drop=True)), coords).values.ravel()
+        canvas.draw(0, "path", "line", x, y, color=GREY, width=0.6, alpha=0.6)
+        modes, size = values.argmax(axis=1), float(np.clip(4000 / x.size, 2, 25))
+        for mode in np.unique(modes):
+            at = modes == mode
+            canvas.draw(0, "data", "scatter", x[at], y[at], color=palette[mode], size=size)
+        canvas.label(
+            0, y=data if isinstance(data, str) else str(getattr(data, "name", "") or "data")
+        )
+    if not is_numeric:
+        canvas.ticks(last, "x", time.to_flat_index().astype(str), most=8, room=95)
+    canvas.label(last, x=str(law.dims[0]))
+    return canvas.finish()
+
+
+def _stack(
+    canvas: Canvas, panel: int, edges: np.ndarray, values: np.ndarray, palette: list[str]
+) -> None:
+    """Stack the probabilities, averaged over blocks of time if there are more than pixels."""
+    bounds = np.unique(np.linspace(0, len(values), MAX_PIXELS).astype(int))
+    means = np.add.reduceat(values, bounds[:-1]) / np.diff(bounds)[:, None]
+    levels = np.c_[np.zeros(len(means)), means.cumsum(axis=1)].repeat(2, axis=0).T
+    x = edges[bounds].repeat(2)[1:-1]
+    for low, high, color in zip(levels[:-1], levels[1:], palette, strict=True):
+        canvas.draw(panel, "probability", "fill_between_y", x, low, high, color=color, alpha=1)
+    canvas.limits(panel, edges[[0, -1]], (0, 1))
+    canvas.label(panel, y="probability")
+
+
+def _state_names(found: pd.Index, states: Any) -> list[Any]:
+    if states is None:
+        return list(found)
+    if found.dtype.kind not in "iub" or found.min() < 0 or found.max() >= len(states):
+        raise ValueError(f"states names 0 to {len(states) - 1}, but the states are {list(found)}.")
+    return [list(states)[int(code)] for code in found]
+
+
+def _read_data(idata: Any, data: Any, template: xr.DataArray) -> xr.DataArray:
+    if isinstance(data, str):
+        observed = getattr(idata, "observed_data", {})
+        if data not in observed:
+            raise ValueError(f"data is {data!r}, and the observed data are {list(observed)}.")
+        data = observed[data]
+    if isinstance(data, xr.DataArray) and set(data.dims) == set(template.dims):
+        data = data.transpose(*template.dims)
+    values = np.ma.filled(np.ma.asarray(data, float), np.nan)
+    if values.shape != template.shape:
+        raise ValueError(f"data has shape {values.shape}; give one of shape {template.shape}.")
+    return template.copy(data=values)
