@@ -29,7 +29,7 @@ class Conditional:
         self, model: pm.Model, given: Mapping[str, ArrayLike], bounds: Bounds | None = None
     ) -> None:
         self.model = _untransformed(model)
-        self.given = _read_given(model, given)
+        self.given = read_given(model, given)
         unknown = [rv for rv in model.free_RVs if rv.name not in self.given]
         if missing := [rv.name for rv in unknown if not is_discrete(rv)]:
             raise ValueError(
@@ -155,7 +155,7 @@ def _untransformed(model: pm.Model) -> pm.Model:
     return view
 
 
-def _read_given(model: pm.Model, given: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
+def read_given(model: pm.Model, given: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
     free = {rv.name: rv for rv in model.free_RVs}
     shapes = model.eval_rv_shapes() if given else {}
     values = {}

@@ -24,7 +24,7 @@ MAX_ENTRIES = 2**26
 type Shape = tuple[int, ...]
 
 
-class Unsupported(Exception):  # noqa: N818
+class Unsupported(Exception):
     """An expression cannot take the form that was asked for; a more general one is needed."""
 
 

@@ -33,8 +33,9 @@ class FactorGraph:
         The variables whose elements are the sites: by default, all discrete free variables.
     point : dict, optional
         Values of the model's value variables, used only to learn shapes and for the self-check.
-    table_limit : int, optional
+    table_limit : int or dict, optional
         Tabulate every term of up to this many entries, even where evaluating it would be faster.
+        A dict sets the limit for some origins only.
     bounds : dict, optional
         The least and greatest value to consider for some variables, such as unbounded counts.
     live_data : bool
@@ -69,7 +70,7 @@ class FactorGraph:
         variables: Sequence[Variable | str] | None = None,
         point: Point | None = None,
         *,
-        table_limit: int | None = None,
+        table_limit: int | Mapping[str, int] | None = None,
         bounds: Mapping[str, tuple[ArrayLike, ArrayLike]] | None = None,
         live_data: bool = False,
         terms: Sequence[Variable] | None = None,
@@ -119,6 +120,10 @@ class FactorGraph:
     def _tables(self) -> Program:
         return Program(self.inputs, self.tables)
 
+    def _limit(self, origin: str) -> int | None:
+        limit = self._table_limit
+        return limit.get(origin) if isinstance(limit, Mapping) else limit
+
     def _factorise(self, name: str, logp: Variable, reader: Reader) -> list[Table | Untabulated]:
         with suppress(Unsupported, RecursionError):
             return [part for term in split(reader.read(logp)) for part in self._form(name, term)]
@@ -126,14 +131,14 @@ class FactorGraph:
 
     def _form(self, name: str, term: Node) -> Sequence[Table | Untabulated]:
         with suppress(Unsupported):
-            return tabulate(term, name, self.sites, self._table_limit)
+            return tabulate(term, name, self.sites, self._limit(name))
         return [formula(term, name, self.sites)]
 
     def _factorise_whole(
         self, name: str, logp: Variable, reader: Reader
     ) -> list[Table | Untabulated]:
         with suppress(Unsupported):
-            return [*tabulate(reader.read_whole(logp), name, self.sites, self._table_limit)]
+            return [*tabulate(reader.read_whole(logp), name, self.sites, self._limit(name))]
         return [opaque(logp, name, self.sites)]
 
     def _self_check(

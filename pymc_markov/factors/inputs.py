@@ -33,6 +33,7 @@ class Inputs:
         self.values = {v: np.asarray(point[v.name], v.dtype) for v in model.value_vars}
         self.frozen: dict[SharedVariable, Any] = {}
         self.shapes: dict[SharedVariable, tuple[int, ...]] = {}
+        self._containers: dict[SharedVariable, Any] = {}
 
     def constant(self, variable: Variable) -> Any:
         """Return the value of ``variable``, or None if it can change during sampling."""
@@ -42,10 +43,16 @@ class Inputs:
         for root in roots:
             if root not in self.frozen:
                 self.frozen[root] = root.get_value()
+                self._containers[root] = root.container.data
         return evaluate([variable])[0]
+
+    def replaced(self) -> bool:
+        """Say whether ``pm.set_data`` was called. This is quick enough to ask at every draw."""
+        return any(shared.container.data is not old for shared, old in self._containers.items())
 
     def changed(self) -> bool:
         """Say whether ``pm.set_data`` has outdated what was read."""
+        self._containers = {shared: shared.container.data for shared in self.frozen}
         return any(
             np.shape(shared.get_value(borrow=True)) != shape
             for shared, shape in self.shapes.items()

@@ -58,9 +58,9 @@ def _split_total(node: Node) -> Iterator[Node]:
     """Split a node of which only the sum matters."""
     if node.arity == 0:
         yield node
-    elif isinstance(node, Reduce) and isinstance(node.op, ps.Add):
-        yield from _split_total(node.source)
-    elif isinstance(node, Take) and _is_reshaping(node):
+    elif (isinstance(node, Reduce) and isinstance(node.op, ps.Add)) or (
+        isinstance(node, Take) and _is_reshaping(node)
+    ):
         yield from _split_total(node.source)
     elif isinstance(node, Map) and isinstance(node.op, ps.Add):
         for child in node.children:

@@ -1,3 +1,7 @@
-"""PyMC step methods for discrete variables."""
+"""Step methods for the discrete variables of a PyMC model."""
 
-__all__: list[str] = []
+from pymc_markov.steps.block_gibbs import BlockGibbs
+from pymc_markov.steps.gibbs import Gibbs
+from pymc_markov.steps.metropolis import MetropolisHastings
+
+__all__ = ["BlockGibbs", "Gibbs", "MetropolisHastings"]

@@ -1,0 +1,117 @@
+"""Every possible state of a small factor graph, and the matrices of simple moves between them."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+
+import numpy as np
+from scipy import sparse
+from scipy.special import logsumexp
+
+from pymc_markov.chains.arrays import indicator_matrix
+from pymc_markov.chains.metropolis import metropolize
+from pymc_markov.kernels.family import Floats, Ints
+from pymc_markov.kernels.sweeps.density import list_scores
+from pymc_markov.kernels.sweeps.terms import Terms
+from pymc_markov.steps.density import Density
+
+MAX_STATES, _MAX_CANDIDATES = 2**12, 2**20
+
+
+class StateSpace:
+    """The possible states of a density, which must be in one of them.
+
+    Attributes
+    ----------
+    states : ndarray
+        One row of values per state, in lexicographic order.
+    """
+
+    def __init__(self, density: Density) -> None:
+        self._density, sites = density, density.sites
+        if not sites.size.all():
+            name = sites.variable_of(int(sites.size.argmin())).name
+            raise ValueError(f"{name!r} has infinitely many states. Bound it with pm.Truncated.")
+        if np.log2(sites.size).sum() > np.log2(_MAX_CANDIDATES):
+            raise _too_large(f"about 10^{np.log10(sites.size).sum():.0f} joint values")
+        self._shape = tuple(sites.size.tolist())
+        self._strides = prod(self._shape) // np.cumprod(self._shape)
+        log_weights = self._weigh_all(density.terms)
+        self._codes = np.flatnonzero(log_weights > -np.inf)
+        if len(self) > MAX_STATES:
+            raise _too_large(f"{len(self)} possible states")
+        self._log_weights = log_weights[self._codes]
+        self._offsets = self._decode(self._codes)
+        self.states = sites.low + self._offsets
+
+    def __len__(self) -> int:
+        return self._codes.size
+
+    def _decode(self, codes: Ints) -> Ints:
+        return codes[:, None] // self._strides % self._density.sites.size
+
+    def _weigh_all(self, terms: Terms | None) -> Floats:
+        density = self._density
+        states = density.sites.low + self._decode(np.arange(prod(self._shape)))
+        scores = np.empty(len(states), complex)
+        density.refresh()
+        list_scores(density.tables, terms, np.arange(len(self._shape)), states, scores)
+        return np.where(scores.imag == 0, scores.real, -np.inf)
+
+    def _classes(self, sites: Sequence[int] | Ints, keep_sum: bool = False) -> Ints:
+        """Number the states, equally where they differ only in ``sites``."""
+        keys = self._codes - self._offsets[:, sites] @ self._strides[sites]
+        keys += keep_sum * self._offsets[:, sites].sum(axis=1) * prod(self._shape)
+        return np.unique(keys, return_inverse=True)[1]
+
+    def _pairs(self, classes: Ints) -> tuple[Ints, Ints]:
+        members = indicator_matrix(classes, classes.max() + 1)
+        return (members @ members.T).tocoo().coords
+
+    def _matrix(self, entries: Floats, old: Ints, new: Ints) -> sparse.csr_array:
+        return sparse.csr_array((entries, (old, new)), (len(self), len(self)))
+
+    def _metropolized(self, entries: Floats, old: Ints, new: Ints) -> sparse.csr_array:
+        moves = self._matrix(entries * (old != new), old, new)
+        proposal = moves + sparse.diags_array((1 - moves.sum(axis=1)).clip(0))
+        return sparse.csr_array(metropolize(self._log_weights, proposal, log=True).P)
+
+    def redraw(self, sites: Sequence[int] | Ints, keep_sum: bool = False) -> sparse.csr_array:
+        """Return the matrix of an exact draw of some sites, given the others."""
+        classes = self._classes(sites, keep_sum)
+        totals = np.full(classes.max() + 1, -np.inf)
+        np.logaddexp.at(totals, classes, self._log_weights)
+        old, new = self._pairs(classes)
+        return self._matrix(np.exp(self._log_weights - totals[classes])[new], old, new)
+
+    def propose(self, site: int, probability: Callable[[Ints, Ints], Floats]) -> sparse.csr_array:
+        """Return the matrix of a proposal from a site's ``i``-th value to its ``j``-th."""
+        old, new = self._pairs(self._classes([site]))
+        old, new = old[old != new], new[old != new]
+        values = self._offsets[:, site]
+        entries = probability(values[old], values[new]) if old.size else np.empty(0)
+        return self._metropolized(entries, old, new)
+
+    def propose_from_tables(self, sites: Sequence[int] | Ints) -> sparse.csr_array:
+        """Return the matrix of a proposal from the conditional that the tables alone give."""
+        log_weights = self._weigh_all(None).reshape(self._shape)
+        with np.errstate(invalid="ignore"):
+            conditional = log_weights - logsumexp(log_weights, axis=tuple(sites), keepdims=True)
+        old, new = self._pairs(self._classes(sites))
+        return self._metropolized(np.exp(conditional.ravel()[self._codes])[new], old, new)
+
+    def swap(self, site: int, partner: int) -> sparse.csr_array:
+        """Return the matrix of the proposal that two sites exchange their values."""
+        sites, gaps = self._density.sites, self.states[:, partner] - self.states[:, site]
+        codes = self._codes + gaps * (self._strides[site] - self._strides[partner])
+        new = np.searchsorted(self._codes, codes).clip(max=len(self) - 1)
+        swapped = self.states[:, [partner, site]]
+        fits = (sites.low[[site, partner]] <= swapped) & (swapped <= sites.high[[site, partner]])
+        old = np.flatnonzero(fits.all(axis=1) & (self._codes[new] == codes))
+        return self._metropolized(np.ones(old.size), old, new[old])
+
+
+def _too_large(size: str) -> ValueError:
+    return ValueError(
+        f"The step's variables have {size}, and an exact kernel takes up to {MAX_STATES} possible "
+        f"states among {_MAX_CANDIDATES} joint values. Use a smaller version of the model."
+    )
