@@ -35,9 +35,7 @@ def log_normalizers(
         if np.isnan(total):
             if tables is weights:
                 tables, evidence, log_messages, _ = lay_out_steps(entries, np.bool_(True), *sources)
-            total = passes.log_forward(
-                *steps, tables, evidence, log_messages, np.bool_(False), last
-            )
+            total = passes.log_forward(*steps, tables, evidence, log_messages, last)
         totals[chain] = total
     return totals
 
@@ -72,7 +70,7 @@ def filter_and_smooth(
         if tables is weights:
             tables, evidence, log_messages, _ = lay_out_steps(entries, np.bool_(True), *sources)
         last = scratch[0]
-        total = passes.log_forward(*steps, tables, evidence, log_messages, np.bool_(False), last)
+        total = passes.log_forward(*steps, tables, evidence, log_messages, last)
         if not abs(total) < np.inf:
             return False
         passes.log_backward(*steps, tables, log_messages, last, 1.0, marginals, counts)
@@ -113,7 +111,7 @@ def predictive_terms(
     with_it, without = np.empty(width), np.empty(width * size)
     for start in range(0, n_steps, length):
         steps = (start, start + length, joint[0])
-        if not passes.log_forward(*steps, tables, evidence, messages, summed, ahead) > -np.inf:
+        if not passes.log_forward(*steps, tables, evidence, messages, ahead) > -np.inf:
             continue
         for window in range(width):
             ahead[window] = 0.0

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import batched, islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 import xarray as xr
 from pytensor.graph import Variable, ancestors, graph_replace
 from pytensor.tensor import TensorVariable
 
 from pymc_markov.distributions.present import fixed_entries, present_shape
+from pymc_markov.inference.batching import Batched
+from pymc_markov.inference.engine import batch_length
 from pymc_markov.inference.hidden.chain_variable import (
     ChainVariable,
     find_chain,
@@ -94,7 +96,7 @@ def forecast(
             if (future := lengthened.future(variable)) is not None:
                 futures[variable] = future
                 # Shapes that are not in the graph's types can only disagree in a real run.
-                if not past.run([lengthened.keeps_the_past(), future[1]], draws=1, seed=0)[0][0]:
+                if not past.run([lengthened.keeps_the_past(), future[1]], draws=1)[0][0]:
                     raise ValueError(
                         "adding times changes its past, as a mean over time would. Compute such "
                         "summaries outside the model"
@@ -104,8 +106,7 @@ def forecast(
         except (ValueError, TypeError, IndexError, AssertionError) as error:
             raise _cannot_forecast(model, variable, longer, error) from error
 
-    seed = int(rng.integers(2**63))
-    draws = past.run([future for _, future in futures.values()], posterior.size, seed)
+    draws = past.run([future for _, future in futures.values()], posterior.size)
     results = {}
     for (variable, (axis, _)), values in zip(futures.items(), draws, strict=True):
         dims, coords = labelled_axes(model, variable)
@@ -132,21 +133,22 @@ class _Past:
         parts = split_parts(model, variable)
         if parts and variable not in self._posterior and parts[1] in self._posterior:
             return graph_replace(variable, {part: self.stand_in(part) for part in parts})
-        slot = pytensor.shared(np.zeros(shape, variable.dtype), shape=shape)
+        slot = pt.tensor(variable.name, dtype=variable.dtype, shape=shape)
         self._variables[slot] = variable
         return slot
 
-    def run(self, outputs: list[TensorVariable], draws: int, seed: int) -> list[np.ndarray]:
-        """Evaluate ``outputs`` for the first draws. A forecast is too short to repay compiling."""
-        function = pm.compile([], outputs, random_seed=seed, mode="FAST_COMPILE")
-        slots = [x for x in ancestors(outputs) if x in self._variables]
-        sources = [self._draws_of(self._variables[slot]) for slot in slots]
-        results = []
-        for _ in range(draws):
-            for slot, source in zip(slots, sources, strict=True):
-                slot.set_value(next(source).astype(slot.dtype), borrow=True)
-            results.append([result.copy() for result in function()])
-        return [np.stack(result) for result in zip(*results, strict=True)]
+    def run(self, outputs: list[TensorVariable], draws: int) -> list[np.ndarray]:
+        """Evaluate ``outputs`` for the first draws."""
+        examples = {slot.name: np.empty(slot.type.shape, bool) for slot in self._variables}
+        graph = Batched(self._variables, outputs, examples)
+        evaluate = graph.evaluator()
+        needed = [x for x in self._variables.values() if x.name in graph.needs]
+        sources = {variable.name: self._draws_of(variable) for variable in needed}
+        pieces = []
+        for count in map(len, batched(range(draws), batch_length(self._chain.observed.size))):
+            values = {name: np.stack([*islice(source, count)]) for name, source in sources.items()}
+            pieces.append(evaluate(values, count, self._rng))
+        return [np.concatenate(piece) for piece in zip(*pieces, strict=True)]
 
     def _draws_of(self, variable: TensorVariable) -> Iterator[np.ndarray]:
         if variable is self._chain.path and variable not in self._posterior:

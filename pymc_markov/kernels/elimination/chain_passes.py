@@ -142,12 +142,11 @@ def log_forward(
     tables: Floats,
     evidence: Floats,
     messages: Floats,
-    maximize: bool,
     last: Floats,
 ) -> float:
     """Do as `forward` with logarithms throughout, and put the law of the ``last`` window there."""
     size, width = evidence.shape[0], messages.shape[1]
-    origins = np.empty(size)
+    origins, maximize = np.empty(size), np.bool_(False)
     log_scale = 0.0
     for t in range(start, stop):
         message, table = messages[t if t > start else 0], tables[table_of[t]]
@@ -162,6 +161,44 @@ def log_forward(
             messages[t + 1, m] = last[m]
         log_scale += peak
     return log_scale + log_total(last, maximize)
+
+
+@kernel
+def max_forward(
+    states: Sized,
+    middles: Sized,
+    start: int,
+    stop: int,
+    table_of: Ints,
+    tables: Floats,
+    evidence: Floats,
+    messages: Floats,
+    last: Floats,
+) -> float:
+    """Do as `log_forward` with maxima for sums."""
+    size, n_middles = len(states), len(middles)
+    width, log_scale = size * n_middles, 0.0
+    for step in range(start, stop):
+        t = np.uint64(step)
+        before, after = np.uint64(step if step > start else 0), np.uint64(step + 1)
+        table, peak = np.uint64(table_of[t]), -np.inf
+        for middle in range(n_middles):
+            for new in range(size):
+                best, window = -np.inf, middle * size + new
+                for old in range(size):
+                    score = messages[before, np.uint64(old * n_middles + middle)]
+                    score += tables[table, np.uint64(old * width + window)]
+                    best = score if score > best or score != score else best
+                messages[after, np.uint64(window)] = best = best + evidence[new, t]
+                peak = best if best > peak or best != best else peak
+        if not abs(peak) < np.inf:
+            return peak
+        for m in range(width):
+            messages[after, m] -= peak
+        log_scale += peak
+    for m in range(width):
+        last[m] = messages[stop, m]
+    return log_scale + log_total(last, np.bool_(True))
 
 
 @kernel

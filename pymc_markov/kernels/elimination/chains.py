@@ -133,9 +133,7 @@ def _gradient(
                     entries, np.bool_(True), *sources
                 )
             last = scratch[0]
-            own = passes.log_forward(
-                *steps, log_tables, log_evidence, log_messages, np.bool_(False), last
-            )
+            own = passes.log_forward(*steps, log_tables, log_evidence, log_messages, last)
             if not abs(own) < np.inf:
                 return own
             if out.size:
@@ -182,7 +180,11 @@ def _sample(
             last = messages[starts[chain + 1]]
             if logarithms:
                 last = np.empty(last.size)
-                own = passes.log_forward(*steps, tables, evidence, messages, maximize, last)
+                arrays = (tables, evidence, messages, last)
+                if maximize:
+                    own = passes.max_forward(states, middles, *steps, *arrays)
+                else:
+                    own = passes.log_forward(*steps, *arrays)
                 if not abs(own) < np.inf:
                     return False
             filtered = (tables, messages, last, logarithms, maximize)
