@@ -12,6 +12,7 @@ import resource
 import tempfile
 import warnings
 from itertools import product
+from pathlib import Path
 from time import process_time
 
 import networkx as nx
@@ -138,7 +139,8 @@ def data_tasks(scale):
     ).sample(frac=0.8, random_state=0)
     long["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(long["day"], unit="D")
     columns = {"id": "person", "time": "day", "state": "health"}
-    wide, words = pd.DataFrame(ragged), rng.zipf(1.3, 1000 * scale).astype(str)
+    wide = pd.DataFrame([row + [None] * (50 - len(row)) for row in ragged])
+    words = rng.zipf(1.3, 1000 * scale).astype(str)
     masked = np.ma.masked_equal(rng.integers(5, size=(20 * scale, 50)), 4)
     graph = nx.barabasi_albert_graph(20 * scale, 3, seed=0)
     size = min(4 + scale, 30)
@@ -186,7 +188,7 @@ def measure(label, task, above):
         print(f"{label:42}{seconds:7.2f} s{peak_mebibytes() - memory:6.0f} MiB  {note}", flush=True)
 
 
-def sweep(name, only, above):
+def sweep(name, only, above, cache):
     make_tasks, argument = INPUTS[name]
     for task_name, task in make_tasks(argument).items():
         if only and task_name not in only:
@@ -197,6 +199,8 @@ def sweep(name, only, above):
         )
         process.start()
         process.join()
+        for index in Path(cache).rglob("*.nbi"):
+            index.unlink()
         if process.exitcode:
             print(f"{label:42} failed, or was stopped after {MAX_SECONDS} s", flush=True)
 
@@ -214,4 +218,4 @@ if __name__ == "__main__":
         import pymc_markov as pmk  # Kernels choose their cache as they are imported.
 
         for input_name in options.inputs or INPUTS:
-            sweep(input_name, options.only, options.above)
+            sweep(input_name, options.only, options.above, cache)

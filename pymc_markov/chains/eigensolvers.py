@@ -7,9 +7,12 @@ symmetric. Any other is solved twice with different rounding, and the answers mu
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
+from scipy.sparse import csgraph
 from scipy.sparse import linalg as sparse_linalg
 
-from pymc_markov.chains.arrays import Floats, Mask, Matrix, to_dense
+from pymc_markov.chains.arrays import Floats, Mask, Matrix, entry_rows, to_dense
+from pymc_markov.chains.evolution import multiply
+from pymc_markov.chains.solvers.killed import KilledChain
 from pymc_markov.chains.stationary import NEGLIGIBLE
 
 type Complexes = NDArray[np.complex128]
@@ -18,6 +21,8 @@ AGREEMENT = 1e-7
 MIN_ITERATED_STATES = 500
 MAX_SOLVED_STATES = 5000
 _MAX_KRYLOV_WORK = 10**10
+_MAX_LEVEL_WIDTH = 3000
+_SHIFT = 1e-6
 
 
 class UnconvergedError(ValueError):
@@ -30,7 +35,7 @@ def by_modulus(values: Complexes) -> Complexes:
 
 def class_eigenvalues(block: Matrix, law: Floats, is_balanced: bool, count: int) -> Complexes:
     """Return at least the ``count`` eigenvalues of largest modulus, in any order."""
-    size = block.shape[0]
+    size, moves = block.shape[0], block
     if is_balanced:
         roots = block**0.5
         block = roots * roots.T
@@ -40,7 +45,11 @@ def class_eigenvalues(block: Matrix, law: Floats, is_balanced: bool, count: int)
     if size > MIN_ITERATED_STATES and count < size // 20:
         if is_balanced and sparse.triu(block, 2).nnz == 0:
             return _by_bisection(block, count)
-        if (values := _by_iteration(block, count, is_balanced)) is not None:
+        if is_balanced and law.min() > NEGLIGIBLE and is_diffusive(moves, law):
+            values = _by_inversion(moves, law, block, count)
+        else:
+            values = _by_iteration(block, count, is_balanced)
+        if values is not None:
             return values
     if size > MAX_SOLVED_STATES:
         raise UnconvergedError(
@@ -50,6 +59,21 @@ def class_eigenvalues(block: Matrix, law: Floats, is_balanced: bool, count: int)
     if is_balanced:
         return linalg.eigvalsh(to_dense(block)).astype(complex)
     return _by_schur_form(to_dense(block), count)
+
+
+def is_diffusive(matrix: Matrix, law: Floats) -> bool:
+    """Whether a sparse reversible chain is thin and slow, so that inversion beats iteration.
+
+    The Rayleigh quotient of the distance from one state bounds the gap from above.
+    """
+    if isinstance(matrix, np.ndarray) or (np.diff(matrix.indptr) ** 2.0).mean() > 1000:
+        return False
+    distances = csgraph.dijkstra(matrix, indices=0, unweighted=True)
+    if np.bincount(distances.astype(int)).max() > _MAX_LEVEL_WIDTH:
+        return False
+    origins = entry_rows(matrix)
+    energy = (law[origins] * matrix.data) @ (distances[origins] - distances[matrix.indices]) ** 2
+    return bool(energy / 2 < 2e-3 * (law @ (distances - law @ distances) ** 2))
 
 
 def checked_eigenvalues(stack: Floats, count: int) -> tuple[Complexes, Mask]:
@@ -74,23 +98,44 @@ def _by_bisection(block: Matrix, count: int) -> Complexes:
     return np.concatenate(ends).astype(complex)
 
 
+def _by_inversion(moves: Matrix, law: Floats, symmetric: Matrix, count: int) -> Complexes | None:
+    """Spread out the eigenvalues that crowd near 1 and -1, by inverting a shifted ``I - P @ P``."""
+    killed, weights = KilledChain(multiply(moves, moves), np.full(law.size, _SHIFT)), np.sqrt(law)
+    killed.insist_on_elimination()
+    inverse = sparse_linalg.LinearOperator(
+        moves.shape, lambda vector: weights * killed.total(vector / weights), dtype=float
+    )
+    try:
+        vectors = _iterate_with_repeats(inverse, count, True, 50 * moves.size)[1]
+    except sparse_linalg.ArpackError:
+        return None
+    # Squaring mixes the eigenvectors of opposite eigenvalues, and one step parts them again.
+    basis = linalg.orth(np.column_stack([vectors, symmetric @ vectors]))
+    return linalg.eigvalsh(basis.T @ (symmetric @ basis)).astype(complex)
+
+
 def _by_iteration(block: Matrix, count: int, is_symmetric: bool) -> Complexes | None:
     try:
-        values = _iterate_with_repeats(block, count, is_symmetric)
+        values = _iterate_with_repeats(block, count, is_symmetric, block.size)[0]
         is_sound = is_symmetric or _agree(
-            values, _iterate_with_repeats(block.T, count, False), count
+            values, _iterate_with_repeats(block.T, count, False, block.size)[0], count
         )
     except sparse_linalg.ArpackError:
         return None
     return values if is_sound else None
 
 
-def _iterate_with_repeats(block: Matrix, count: int, is_symmetric: bool) -> Complexes:
-    """A Krylov space sees one copy of a repeated eigenvalue, so deflate until no more turn up."""
+def _iterate_with_repeats(
+    block: Matrix | sparse_linalg.LinearOperator, count: int, is_symmetric: bool, cost: int
+) -> tuple[Complexes, Floats]:
+    """Return leading eigenvalues, and a basis of their vectors; one product takes ``cost``.
+
+    A Krylov space sees one copy of a repeated eigenvalue, so deflate until no more turn up.
+    """
     size, rng = block.shape[0], np.random.default_rng(0)
     solver = sparse_linalg.eigsh if is_symmetric else sparse_linalg.eigs
     width = max(2 * count + 10, 40)
-    restarts = int(np.clip(_MAX_KRYLOV_WORK // (width * (block.size + size * width)), 3, 300))
+    restarts = int(np.clip(_MAX_KRYLOV_WORK // (width * (cost + size * width)), 3, 300))
     found, basis = np.empty(0, dtype=complex), np.empty((size, 0))
 
     def apply_deflated(vector: Floats) -> Floats:
@@ -102,13 +147,13 @@ def _iterate_with_repeats(block: Matrix, count: int, is_symmetric: bool) -> Comp
         start = apply_deflated(rng.normal(size=size))
         values, vectors = solver(operator, count, v0=start, ncv=width, maxiter=restarts, tol=1e-13)
         if found.size and np.abs(values).max() <= abs(by_modulus(found)[count - 1]) + 1e-12:
-            return found
+            return found, basis
         # The last value may have been parted from its conjugate.
         parted = values[(values.imag != 0) & ~np.isin(values.conj(), values)]
         found = np.r_[found, values, parted.conj()]
-        if count <= 2:  # The largest eigenvalue of a class is simple.
-            return found
         basis = linalg.orth(np.column_stack([basis, vectors.real, vectors.imag]), rcond=1e-10)
+        if count <= 2:  # The largest eigenvalue of a class is simple.
+            return found, basis
 
 
 def _by_schur_form(block: Floats, count: int) -> Complexes:

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from pymc_markov.chains.arrays import Ints, require_memory
 from pymc_markov.chains.labels import find, name_states, state_index
 from pymc_markov.chains.matrices import warn
-from pymc_markov.chains.tables import long_table_cells, wide_table_values
+from pymc_markov.chains.tables import long_table_cells, wide_table_values, with_index_as_columns
 
 GAP = -1
+_GAPS_AS_TEXT = {"", "nan", "NaN", "<NA>"}
 
 
 def encode(
@@ -79,6 +80,7 @@ def encode_flat(
     if columns and not isinstance(sequences, pd.DataFrame):
         raise ValueError(f"{', '.join(columns)}= applies only to a pandas DataFrame.")
     if columns.keys() - {"id"}:
+        sequences = with_index_as_columns(sequences, columns.values())
         cells, shape = long_table_cells(sequences, **columns)
         observed, labels = _encode_values(sequences[columns["state"]], given, _describe_row)
         codes = np.full(shape, GAP).ravel()
@@ -100,12 +102,19 @@ def encode_flat(
 def _concatenate(sequences: Any, tuples_are_labels: bool) -> tuple[Any, Ints | None]:
     if not np.iterable(sequences) or isinstance(sequences, set | frozenset):
         raise ValueError(f"sequences is {sequences!r}; give a sequence of states, or several.")
+    if isinstance(sequences, pd.api.typing.SeriesGroupBy):
+        sequences = [group for _, group in sequences]
     if isinstance(sequences, Mapping):
         sequences = list(sequences.values())
     if getattr(sequences, "ndim", 1) > 2:
         raise ValueError(f"sequences has shape {sequences.shape}; reshape it to (sequence, time).")
     if getattr(sequences, "ndim", 1) == 2:
         return np.asanyarray(sequences).ravel(), np.full(len(sequences), sequences.shape[1])
+    if _is_stacked(sequences):
+        raise ValueError(
+            "sequences has an index of several levels, so it may hold several sequences. Pass its "
+            "to_frame() with id=, time= and state=, or its to_numpy() if it is one sequence."
+        )
     if hasattr(sequences, "dtype"):
         if sequences.dtype != object:
             return sequences, None
@@ -126,13 +135,20 @@ def _concatenate(sequences: Any, tuples_are_labels: bool) -> tuple[Any, Ints | N
     return _join(rows), np.array([len(row) for row in rows])
 
 
+def _is_stacked(values: Any) -> bool:
+    """Whether single observations are indexed by several levels, such as id and time."""
+    has_levels = isinstance(values, pd.Series) and values.index.nlevels > 1
+    return has_levels and not any(map(pd.api.types.is_list_like, values.iloc[:1]))
+
+
 def _join(rows: list[Any]) -> Any:
     dtypes = {getattr(row, "dtype", None) for row in rows}
     if len(dtypes) == 1 and all(getattr(row, "ndim", 0) == 1 for row in rows):
         if isinstance(rows[0].dtype, pd.CategoricalDtype):
             return pd.api.types.union_categoricals(rows)
-        if all(type(row) is np.ndarray for row in rows):
-            return np.concatenate(rows)
+        if isinstance(rows[0].dtype, np.dtype):
+            is_masked = any(map(np.ma.isMaskedArray, rows))
+            return np.ma.concatenate(rows) if is_masked else np.concatenate(rows)
     return _as_objects([item for row in rows for item in row])
 
 
@@ -150,6 +166,11 @@ def _encode_values(values: Any, states: pd.Index | None, describe: Any) -> tuple
     if states is None:
         is_categorical = isinstance(values.dtype, pd.CategoricalDtype)
         states = state_index(found if is_categorical else _sorted_labels(found))
+        if blanks := [label for label in found if label in _GAPS_AS_TEXT]:
+            warn(
+                f"The text {name_states(blanks)} was encoded as a state. If it marks gaps, replace "
+                "it with None; if not, pass states."
+            )
     recode = np.append(find(states, found), GAP)
     if np.array_equal(recode[:-1], np.arange(len(found))):
         return codes, states

@@ -9,9 +9,11 @@ import pandas as pd
 from scipy import sparse, special
 
 from pymc_markov.chains.arrays import (
+    Floats,
     Ints,
     Matrix,
     entry_rows,
+    index_arrays,
     normalize_rows,
     off_diagonal,
     require_memory,
@@ -22,9 +24,11 @@ from pymc_markov.chains.encoding import GAP, encode_flat
 from pymc_markov.chains.labels import name_states
 from pymc_markov.chains.matrices import MAX_DENSE_STATES, warn
 from pymc_markov.chains.solvers.killed import KilledChain
+from pymc_markov.chains.stationary import NEGLIGIBLE
 from pymc_markov.chains.structure import Structure
 
 _MAX_NEWTON_STEPS = 500
+_MAX_ROUGH_STEPS = 100
 
 
 def count_transitions(
@@ -102,20 +106,19 @@ def _balanced_counts(counts: sparse.csr_array) -> sparse.csr_array:
     pair in the ratio ``exp(v[i] - v[j])``. That is a Bradley-Terry model, which is convex in ``v``
     and has a Laplacian for its Hessian. Moves between classes are one-way, and stay as counted.
     """
-    classes = Structure(counts).labels
-    is_within = classes[entry_rows(counts)] == classes[counts.indices]
-    within = off_diagonal(with_entries(counts, counts.data * is_within))
+    structure = Structure(counts)
+    within = off_diagonal(structure.moves_within_classes()[0])
     origins, ends = entry_rows(within), within.indices
-    anchors = np.zeros(classes.size)
-    anchors[np.unique(classes, return_index=True)[1]] = counts.max()
-    margins = np.zeros(within.nnz)
+    anchors = np.zeros(structure.size)
+    anchors[np.unique(structure.labels, return_index=True)[1]] = counts.max()
+    margins = _rough_margins(within)
     for _ in range(_MAX_NEWTON_STEPS):
         kept, ceded = (within.data * special.expit(sign * margins) for sign in (1, -1))
         surplus, curvature = (with_entries(within, x) for x in (ceded, kept * ceded / within.data))
-        # Netting each pair first keeps a large pair's rounding out of a small pair's balance.
-        step = KilledChain(curvature + curvature.T, anchors).total(
-            (surplus - surplus.T).sum(axis=1)
-        )
+        # Netted by pair and summed without loss, large counts do not drown a weak link's balance.
+        net = surplus - surplus.T
+        imbalance = _compensated_row_sums(index_arrays(net)[0], net.data)
+        step = KilledChain(curvature + curvature.T, anchors).total(imbalance)
         changes = step[origins] - step[ends]
         largest = np.abs(changes).max(initial=0)
         if largest < 1e-11:
@@ -123,3 +126,30 @@ def _balanced_counts(counts: sparse.csr_array) -> sparse.csr_array:
         # A logistic loss is sure to fall under this damping, which vanishes near the optimum.
         margins += changes * np.log1p(largest) / largest
     raise ValueError("The reversible estimate did not converge; the counts span too wide a range.")
+
+
+def _rough_margins(counts: sparse.csr_array) -> Floats:
+    """Balance each state against its neighbours, which is cheap and saves most Newton steps."""
+    origins, ends, size = entry_rows(counts), counts.indices, counts.shape[0]
+    margins = np.zeros(counts.nnz)
+    for _ in range(_MAX_ROUGH_STEPS):
+        ceded = counts.data * special.expit(-margins)
+        outward, inward = (np.bincount(side, ceded, size) + NEGLIGIBLE for side in (origins, ends))
+        step = (np.log(outward) - np.log(inward)) / 2
+        margins += step[origins] - step[ends]
+        if np.abs(step).max() < 0.01:
+            break
+    return margins
+
+
+@numba.njit(cache=True)
+def _compensated_row_sums(indptr: Ints, entries: Floats) -> Floats:
+    sums = np.empty(indptr.size - 1)
+    for row in range(sums.size):
+        total = lost = 0.0
+        for entry in entries[indptr[row] : indptr[row + 1]]:
+            larger, smaller = (total, entry) if abs(total) > abs(entry) else (entry, total)
+            total += entry
+            lost += larger - total + smaller
+        sums[row] = total + lost
+    return sums

@@ -1,4 +1,4 @@
-"""How a law moves: after n steps, in the limit, and in its distance from the stationary law."""
+"""How a law moves: after n steps, and in its distance from the stationary law."""
 
 import math
 from collections.abc import Iterator
@@ -12,12 +12,9 @@ from pymc_markov.chains.arrays import (
     Matrix,
     normalize_rows,
     require_memory,
-    submatrix,
     to_dense,
 )
-from pymc_markov.chains.solvers.killed import KilledChain, require_in_range
-from pymc_markov.chains.stationary import NEGLIGIBLE
-from pymc_markov.chains.structure import Structure
+from pymc_markov.chains.solvers.killed import require_in_range
 
 MAX_SQUARED_STATES = 5000
 MAX_STEPPING_WORK = 2e10
@@ -71,70 +68,6 @@ def advance(matrix: Matrix, law: Floats, steps: int) -> Floats:
     for _ in range(steps):
         law = backward @ law
     return law / law.sum()
-
-
-def advance_until_settled(structure: Structure, laws: Floats, law: Floats, steps: int) -> Floats:
-    """Advance by more steps than can be taken, if the law settles into its cycle in good time."""
-    periods = np.maximum(structure.periods, 1)
-    first_cell, period = (np.cumsum(periods) - periods)[structure.labels], periods[structure.labels]
-    budget, taken, stride = affordable_steps(structure.matrix), 0, 32
-    while taken + stride <= budget:
-        masses = np.bincount(first_cell + structure.phases, law)
-        settled = laws * period * masses[first_cell + structure.phases]
-        if (np.abs(law - settled) <= 1e-11 * settled + NEGLIGIBLE).all():
-            turns = np.array([(steps - taken) % int(each) for each in periods])[structure.labels]
-            return laws * period * masses[first_cell + (structure.phases - turns) % period]
-        law, taken = advance(structure.matrix, law, stride), taken + stride
-        stride = max(stride, taken // 4)
-    raise ValueError(
-        f"The law has not settled after {taken} steps, and {structure.size} states are too many to "
-        f"square the matrix. Ask for at most {budget} steps, or for limit(start)."
-    )
-
-
-def long_run_masses(structure: Structure, start: Floats, period: int) -> Floats:
-    """Return the mass that ends in each closed class, by the phase that it has at multiples of
-    ``period``, as an array of shape ``(classes, period)``."""
-    transient = np.flatnonzero(structure.is_transient)
-    recurrent = np.flatnonzero(~structure.is_transient)
-    require_memory((period, structure.size), "Following every phase", "Pass average=True.")
-    arrivals = np.zeros((period, recurrent.size))
-    arrivals[0] = start[recurrent]
-    if start[transient].any():
-        moves = submatrix(structure.matrix, transient, transient)
-        entries = submatrix(structure.matrix, transient, recurrent)
-        if period > 1:
-            # Follow the time modulo the period along with the state.
-            tick = sparse.eye_array(period, k=1) + sparse.eye_array(period, k=1 - period)
-            moves = sparse.csr_array(sparse.kron(tick, sparse.csr_array(moves), format="csr"))
-        killed = KilledChain(moves, np.tile(entries.sum(axis=1), period))
-        require_in_range(killed.durations)
-        visits = killed.visits(np.pad(start[transient], (0, (period - 1) * transient.size)))
-        arrivals += np.roll(visits.reshape(period, -1) @ entries, 1, axis=0)
-    masses = np.zeros((structure.n_closed, period))
-    phases = (structure.phases[recurrent] - np.arange(period)[:, None]) % period
-    np.add.at(masses, (structure.closed_labels[recurrent], phases), arrivals)
-    return masses
-
-
-def oscillating_class(structure: Structure, start: Floats) -> int | None:
-    """Return a closed class whose cyclic classes end up with unequal masses, if there is one."""
-    periods = structure.periods[structure.is_closed]
-    for period in np.unique(periods[periods > 1]):
-        if start[structure.is_transient].any():
-            masses = long_run_masses(structure, start, int(period))[periods == period]
-        else:
-            masses = _masses_by_phase(structure, start, periods == period, int(period))
-        is_uneven = np.ptp(masses, axis=1) > 1e-10 * masses.max(axis=1)
-        if is_uneven.any():
-            return int(np.flatnonzero(periods == period)[is_uneven.argmax()])
-    return None
-
-
-def _masses_by_phase(structure: Structure, law: Floats, chosen: np.ndarray, period: int) -> Floats:
-    inside = ~structure.is_transient & chosen[structure.closed_labels]
-    rank = (np.cumsum(chosen) - 1)[structure.closed_labels[inside]]
-    return np.bincount(rank * period + structure.phases[inside], law[inside]).reshape(-1, period)
 
 
 def distances(matrix: Matrix, stationary: Floats, starts: Floats) -> Iterator[float]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from numpy.typing import ArrayLike
 
 from pymc_markov.chains.arrays import Floats, Ints, Mask
@@ -22,6 +23,8 @@ def state_index(labels: Iterable[Hashable]) -> pd.Index:
     """Return distinct labels as an index; tuples of one length become a ``MultiIndex``."""
     if isinstance(labels, pd.Index):
         index = labels
+    elif isinstance(labels, set | frozenset) or not np.iterable(labels):
+        raise ValueError(f"states must list the labels in order, got {labels!r}; pass a list.")
     else:
         items = list(labels)
         lengths = {len(item) if isinstance(item, tuple) else 0 for item in items}
@@ -62,11 +65,28 @@ def find(states: pd.Index, labels: Iterable[Hashable]) -> Ints:
 def positions(states: pd.Index, labels: Iterable[Hashable], what: str) -> Ints:
     """Return each label's position; ``what`` names the argument in the error."""
     labels = list(labels)
-    found = find(states, labels)
+    try:
+        found = find(states, labels)
+    except TypeError as error:
+        raise ValueError(f"{what} holds something that is no label ({error}).") from None
     if (found < 0).any():
         unknown = name_states(labels[i] for i in np.flatnonzero(found < 0))
         raise ValueError(f"{what} names {unknown}, not among the states: {name_states(states)}.")
     return found
+
+
+def _as_plain_or_pandas(value: Any) -> Any:
+    """Unwrap an array of no dimensions, and keep a ``DataArray``'s labels where it has some."""
+    if isinstance(value, xr.DataArray):
+        is_labelled = value.ndim in (1, 2) and value.dims[0] in value.indexes
+        value = value.to_pandas() if is_labelled else value.to_numpy()
+    return value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value
+
+
+def _is_mask(states: pd.Index, chosen: Any) -> bool:
+    if isinstance(chosen, list):
+        return states.inferred_type != "boolean" and pd.api.types.infer_dtype(chosen) == "boolean"
+    return isinstance(chosen, np.ndarray | pd.Series) and chosen.dtype.kind == "b"
 
 
 def _is_one_label(states: pd.Index, value: Any) -> bool:
@@ -79,9 +99,10 @@ def _is_one_label(states: pd.Index, value: Any) -> bool:
 
 def as_mask(states: pd.Index, chosen: Any, what: str) -> Mask:
     """Read a state, a collection of states, a boolean mask or a predicate."""
+    chosen = _as_plain_or_pandas(chosen)
     if callable(chosen):
         mask = np.array([bool(chosen(state)) for state in states])
-    elif isinstance(chosen, np.ndarray | pd.Series) and chosen.dtype == bool:
+    elif _is_mask(states, chosen):
         mask = as_values(states, chosen, what) != 0
     else:
         labels = [chosen] if _is_one_label(states, chosen) else chosen
@@ -97,6 +118,7 @@ def as_values(states: pd.Index, function: Any, what: str, fill: float = np.nan) 
 
     Mappings and pandas objects are matched by label, and states that they omit get ``fill``.
     """
+    function = _as_plain_or_pandas(function)
     if isinstance(function, Mapping | pd.Series | pd.DataFrame):
         is_mapping = isinstance(function, Mapping)
         given = np.array(list(function.values()) if is_mapping else function, dtype=float)
@@ -109,6 +131,8 @@ def as_values(states: pd.Index, function: Any, what: str, fill: float = np.nan) 
             values = np.array(listed, dtype=float)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{what} must hold one number per state: {error}.") from None
+    if values.shape in ((1, len(states)), (len(states), 1)):
+        values = values.ravel()
     if values.ndim not in (1, 2) or len(values) != len(states):
         raise ValueError(
             f"{what} has shape {values.shape}; give one value for each of the {len(states)} states."
@@ -135,6 +159,7 @@ def as_weights(states: pd.Index, weights: Any, what: str) -> Floats:
 
 def as_start(states: pd.Index, start: Any) -> Floats:
     """Read a state or a distribution as a probability vector."""
+    start = _as_plain_or_pandas(start)
     if _is_one_label(states, start):
         return as_mask(states, start, "start").astype(float)
     law = as_weights(states, start, "start")
@@ -145,6 +170,7 @@ def as_start(states: pd.Index, start: Any) -> Floats:
 
 def as_count(value: Any, what: str, minimum: int = 0) -> int:
     """Read a whole number, which may be written as a float such as ``1e12``."""
+    value = _as_plain_or_pandas(value)
     is_number = isinstance(value, int | float | np.integer | np.floating)
     if not (is_number and minimum <= value < np.inf and value == int(value)):
         raise ValueError(f"{what} must be a whole number of at least {minimum}, got {value!r}.")

@@ -1,6 +1,6 @@
 """Likelihood-ratio tests of a chain's order and of its homogeneity."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +9,9 @@ from scipy import special
 
 from pymc_markov.chains.arrays import Ints
 from pymc_markov.chains.encoding import GAP, encode_flat
-from pymc_markov.chains.labels import as_count
+from pymc_markov.chains.labels import as_count, name_states
 from pymc_markov.chains.matrices import warn
+from pymc_markov.chains.tables import with_index_as_columns
 
 _MIN_MOVES_PER_DEGREE = 5
 
@@ -53,7 +54,7 @@ def homogeneity_test(
     sequences: Any,
     states: Iterable[Hashable] | None = None,
     *,
-    groups: Iterable[Hashable] | None = None,
+    groups: Hashable | Iterable[Hashable] | None = None,
     periods: int | None = None,
     **columns: Any,
 ) -> LikelihoodRatioTest:
@@ -64,7 +65,8 @@ def homogeneity_test(
     sequences, states, **columns
         As for :func:`encode`.
     groups
-        One label per sequence, in the order of :func:`encode`'s rows.
+        One label per sequence: a list in the order of :func:`encode`'s rows, a dict or Series by
+        the sequences' ids, or the name of a column in a long table.
     periods
         The number of equal spans to cut time into. With neither argument, several sequences are
         compared with each other, and a single one is cut in two.
@@ -81,7 +83,7 @@ def homogeneity_test(
         groups, periods = (range(n_sequences), None) if n_sequences > 1 else (None, 2)
     cell = np.zeros(ends.size, dtype=np.int64)
     if groups is not None:
-        labels = pd.factorize(pd.Series(list(groups)))[0]
+        labels = pd.factorize(pd.Series(_list_groups(groups, sequences, n_sequences, columns)))[0]
         if labels.size != n_sequences or (labels < 0).any():
             raise ValueError(
                 f"groups has {(labels >= 0).sum()} labels; give one for each of the "
@@ -91,6 +93,35 @@ def homogeneity_test(
     if periods is not None:
         cell = _combine(cell, (time[ends] - 1) * as_count(periods, "periods", 2) // time.max())
     return _test_independence(cell, codes[ends], codes[ends - 1])
+
+
+def _list_groups(groups: Any, sequences: Any, count: int, columns: dict[str, Any]) -> list[Any]:
+    """Return the group of each sequence, in the order in which they are encoded."""
+    id, ids = columns.get("id"), pd.RangeIndex(count)
+    if id is not None and columns.get("state") is not None:
+        by_id = with_index_as_columns(sequences, [id]).groupby(id, observed=True)
+        ids = by_id.size().index
+        if isinstance(groups, str) and groups in sequences:
+            if (is_mixed := by_id[groups].nunique() > 1).any():
+                raise ValueError(
+                    f"Column {groups!r} changes within {id} {name_states(ids[is_mixed])}; each "
+                    "sequence must keep to one group."
+                )
+            groups = by_id[groups].first()
+    elif isinstance(sequences, Mapping):
+        ids = sequences.keys()
+    elif isinstance(sequences, pd.DataFrame | pd.Series):
+        ids = sequences.index if id is None else sequences[id]
+    if not np.iterable(groups) or (isinstance(groups, str) and columns):
+        raise ValueError(f"groups={groups!r} is no column of a long table; give a list of labels.")
+    if not isinstance(groups, Mapping | pd.Series):
+        return list(groups)
+    if set(groups.keys()) != set(ids):
+        raise ValueError(
+            f"groups is keyed by {name_states(groups.keys())}, but the sequences by "
+            f"{name_states(ids)}; use the same keys, or a list in the sequences' order."
+        )
+    return [groups[key] for key in ids]
 
 
 def _observations(sequences: Any, states: Any, columns: dict[str, Any]) -> tuple[Ints, Ints, Ints]:

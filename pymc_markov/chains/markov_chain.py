@@ -28,7 +28,8 @@ class MarkovChain(HittingMethods):
     ----------
     P
         The transition probabilities: nested lists, an array, a SciPy sparse matrix (which stays
-        sparse), a dict of dicts, or a DataFrame, whose columns are matched to its rows by label.
+        sparse), a DataFrame, whose columns are matched to its rows by label, a dict of dicts, or a
+        dict or Series keyed by ``(origin, destination)``.
         Rows within 0.5% of 1 are rescaled, with a warning if one is off by more than 1e-6.
     states
         Distinct hashable labels; 0, 1, 2, ... by default. If ``P`` has labels, their order.
@@ -133,6 +134,8 @@ class MarkovChain(HittingMethods):
 
         if not isinstance(G, nx.Graph) or len(G) == 0:
             raise ValueError(f"G must be a NetworkX graph with nodes, got {type(G).__name__}.")
+        if weight not in (None, "weight") and all(w is None for *_, w in G.edges(data=weight)):
+            raise ValueError(f"No edge of G has the attribute {weight!r}; check weight=.")
         weights = dense_if_small(nx.to_scipy_sparse_array(G, weight=weight, dtype=float))
         matrix, labels = read_matrix(weights, G.nodes, "rows", "G")
         return cls(maximum_likelihood(matrix, labels, reversible=False), labels)

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,12 @@ from pymc_markov.chains.labels import (
 SILENT_ROUNDING = 1e-6
 MAX_DENSE_STATES = 1000
 """Chains that we build from edges or sequences are sparse beyond this many states."""
+
+
+@runtime_checkable
+class _Chain(Protocol):
+    P: Matrix
+    states: pd.Index
 
 
 def warn(message: str) -> None:
@@ -59,8 +65,11 @@ def _unlabel(data: Any, what: str) -> tuple[Matrix, pd.Index | None]:
         data = data.to_pandas()
     if isinstance(data, pd.DataFrame):
         return _from_frame(data, what)
-    if isinstance(data, Mapping):
-        return _from_mapping(data, what)
+    if isinstance(data, _Chain):
+        return _square(data.P, what), None if is_unlabelled(data.states) else data.states
+    # SciPy's DOK format is a dict too.
+    if isinstance(data, Mapping | pd.Series) and not sparse.issparse(data):
+        return _from_moves(_list_moves(data, what), what)
     return _square(data, what), None
 
 
@@ -131,16 +140,29 @@ def complete_crosstab(counts: pd.DataFrame) -> pd.DataFrame:
     return counts.reindex(index=labels, columns=labels, fill_value=0)
 
 
-def _from_mapping(rows: Mapping[Any, Any], what: str) -> tuple[Matrix, pd.Index]:
-    for origin, row in rows.items():
-        if not isinstance(row, Mapping):
-            raise ValueError(f"{what}[{origin!r}] is {row!r}; give a dict from state to value.")
+def _list_moves(data: Mapping[Any, Any] | pd.Series, what: str) -> list[tuple[Any, Any, Any]]:
+    """Return ``(origin, destination, value)`` for each entry of rows, or of labelled pairs."""
+    moves = []
+    for key, value in data.items():
+        if isinstance(value, Mapping | pd.Series):
+            # The zero keeps a state whose row is empty.
+            moves += [(key, key, 0), *((key, end, each) for end, each in value.items())]
+        elif isinstance(key, tuple) and len(key) == 2 and not np.iterable(value):
+            moves.append((key[0], key[1], value))
+        else:
+            raise ValueError(
+                f"{what}[{key!r}] is {value!r}; give a dict from state to value, or key each "
+                "value by (origin, destination)."
+            )
+    return moves
+
+
+def _from_moves(moves: list[tuple[Any, Any, Any]], what: str) -> tuple[Matrix, pd.Index]:
+    origins, ends, values = ([move[part] for move in moves] for part in range(3))
     # A state that is only ever a destination has an empty row, which later checks name.
-    labels = state_index(dict.fromkeys([*rows, *(end for row in rows.values() for end in row)]))
-    origins = np.repeat(np.arange(len(rows)), [len(row) for row in rows.values()])
-    ends = positions(labels, (end for row in rows.values() for end in row), what)
-    values = np.array([value for row in rows.values() for value in row.values()], dtype=float)
-    matrix = sparse.coo_array((values, (origins, ends)), shape=(len(labels), len(labels)))
+    labels = state_index(dict.fromkeys(origins + ends))
+    cells = (positions(labels, origins, what), positions(labels, ends, what))
+    matrix = sparse.coo_array((np.array(values, dtype=float), cells), shape=(len(labels),) * 2)
     return dense_if_small(_square(matrix, what)), labels
 
 

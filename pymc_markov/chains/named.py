@@ -18,7 +18,8 @@ def birth_death_chain(up: ArrayLike, down: ArrayLike, size: int | None = None) -
         ``up[i]`` is the probability of moving from ``i`` to ``i + 1``, and ``down[i]`` that of
         moving from ``i + 1`` to ``i``. A number applies to every state.
     size
-        The number of states, needed if both are numbers.
+        The number of states, needed if both are numbers. If it equals their length, ``down[i]``
+        is instead the probability of moving from ``i`` to ``i - 1``.
 
     Examples
     --------
@@ -27,6 +28,13 @@ def birth_death_chain(up: ArrayLike, down: ArrayLike, size: int | None = None) -
            [0.5 , 0.5 ]])
     """
     up, down = np.asarray(up, dtype=float), np.asarray(down, dtype=float)
+    if up.ndim == down.ndim == 1 and not (up[-1:].any() or down[:1].any()) and up.size > 1:
+        if size is None:
+            raise ValueError(
+                f"up ends and down starts with 0. Pass size={up.size} if they hold a value per "
+                f"state, or size={up.size + 1} if a value per pair of neighbours."
+            )
+        up, down = (up[:-1], down[1:]) if size == up.size else (up, down)
     if size is None and (up.ndim or down.ndim):
         size = len(up if up.ndim else down) + 1
     edges = as_count(size, "size", 1) - 1

@@ -6,9 +6,10 @@ from pymc_markov.chains.arrays import (
     Floats,
     Ints,
     Mask,
+    Matrix,
     blocks,
+    entry_rows,
     indicator_matrix,
-    require_memory,
     submatrix,
     to_dense,
 )
@@ -72,16 +73,30 @@ def expected_visits(structure: Structure, inside: Mask, starts: Floats) -> Float
 
 def return_probabilities(structure: Structure) -> Floats:
     probabilities = np.where(structure.is_transient, structure.matrix.diagonal(), 1.0)
-    for members in structure.larger_classes:
-        if not structure.is_transient[members[0]]:
-            continue
-        require_memory((members.size,) * 2, "Returns within a class", "Use expected_visits(start).")
-        inside = structure.labels == structure.labels[members[0]]
-        visits = expected_visits(structure, inside, np.eye(members.size))
-        # Returns over visits, rather than 1 - 1 / visits, which loses a small probability.
-        returns = (submatrix(structure.matrix, members, members) * visits.T).sum(axis=1)
-        probabilities[members] = np.minimum(returns / visits.diagonal(), 1.0)
+    states = np.flatnonzero(structure.is_transient & ~structure.is_alone)
+    if states.size == 0:
+        return probabilities
+    # No return follows a move to another class, so all classes can be solved at once.
+    moves, exits = structure.moves_within_classes()
+    moves = submatrix(moves, states, states)
+    killed = KilledChain(moves, exits[states])
+    require_in_range(killed.durations)
+    origins, own = entry_rows(moves), np.arange(states.size)
+    visits = killed.visits_between(np.r_[own, moves.indices], np.r_[own, origins])
+    # Returns over visits, rather than 1 - 1 / visits, which loses a small probability.
+    returns = np.bincount(origins, moves.data * visits[states.size :])
+    probabilities[states] = np.minimum(returns / visits[: states.size], 1.0)
     return probabilities
+
+
+def kemeny_constant(matrix: Matrix, law: Floats) -> float:
+    """Return the mean commute between the mode and a stationary state, less the way back.
+
+    The way back is at most ``1 / law.max()`` times the result, which limits the cancellation.
+    """
+    killed, states = KilledChain.at_root(matrix, int(law.argmax())), np.arange(law.size)
+    commutes = killed.visits_between(states, states)
+    return float(commutes.sum() - law @ require_in_range(killed.durations))
 
 
 def total_until_exit(stack: Floats, inside: Ints, rewards: Floats) -> Floats:

@@ -13,6 +13,7 @@ from pymc_markov.chains.eigensolvers import (
     by_modulus,
     checked_eigenvalues,
     class_eigenvalues,
+    is_diffusive,
 )
 from pymc_markov.chains.evolution import MAX_SQUARED_STATES, multiply, power
 from pymc_markov.chains.solvers.killed import KilledChain, require_in_range
@@ -34,26 +35,42 @@ class Spectrum:
             for members in self.classes
         ]
 
+    @property
+    def _is_invertible(self) -> bool:
+        return all(self.is_balanced) and bool(self.laws.min() > NEGLIGIBLE)
+
     def leading(self, count: int, matrix: Matrix) -> Complexes:
         """Return the eigenvalues of largest modulus of the chain's matrix, or of a power of it."""
         found = [matrix.diagonal()[self.structure.is_alone].astype(complex)]
         for members, is_balanced in zip(self.classes, self.is_balanced, strict=True):
-            block = submatrix(matrix, members, members)
-            found.append(class_eigenvalues(block, self.laws[members], is_balanced, count))
+            values = self._roots_of_unity(members[0])
+            if count > values.size:
+                block = submatrix(matrix, members, members)
+                computed = class_eigenvalues(block, self.laws[members], is_balanced, count)
+                values = _replace_nearest(computed, values)
+            found.append(values)
         return by_modulus(np.concatenate(found))[:count]
+
+    def _roots_of_unity(self, state: int) -> Complexes:
+        """Return the eigenvalues of modulus 1 of a state's class, which its period fixes."""
+        is_closed = not self.structure.is_transient[state]
+        period = self.structure.periods[self.structure.labels[state]] if is_closed else 0
+        return np.exp(2j * np.pi * (np.arange(period) - period // 2) / max(period, 1))
 
     def gap(self) -> float:
         """Return one minus the second largest modulus, for a chain that converges."""
         matrix, size = self.structure.matrix, self.structure.size
         if size == 1:
             return 1.0
+        if size > MIN_ITERATED_STATES and self._is_invertible and is_diffusive(matrix, self.laws):
+            return _gap_by_inversion(matrix, self.laws)
         try:
             gap = float(1 - abs(self.leading(2, matrix)[1]))
         except UnconvergedError:
             gap = 0.0
         if gap > SMALL_GAP:
             return gap
-        if size > MIN_ITERATED_STATES and all(self.is_balanced) and self.laws.min() > NEGLIGIBLE:
+        if size > MIN_ITERATED_STATES and self._is_invertible:
             return _gap_by_inversion(matrix, self.laws)
         if size <= MAX_SQUARED_STATES:
             return self._gap_by_squaring(gap)
@@ -74,6 +91,13 @@ class Spectrum:
             require_in_range(np.array(steps))
             gap = 1 - abs(self.leading(2, matrix)[1])
         return float(-np.expm1(np.log1p(-gap) / steps))
+
+
+def _replace_nearest(computed: Complexes, exact: Complexes) -> Complexes:
+    """Put in the exact values, so that rounding does not decide the order of equal moduli."""
+    for value in exact:
+        computed[np.abs(computed - value).argmin()] = value
+    return computed
 
 
 def _gap_by_inversion(matrix: Matrix, law: Floats) -> float:

@@ -8,7 +8,16 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from pymc_markov.chains.arrays import Ints, Mask, Matrix, entry_rows, index_arrays, split_by
+from pymc_markov.chains.arrays import (
+    Floats,
+    Ints,
+    Mask,
+    Matrix,
+    entry_rows,
+    index_arrays,
+    split_by,
+    with_entries,
+)
 
 
 class Structure:
@@ -76,6 +85,14 @@ class Structure:
         """The classes of several states, found without listing a multitude of single ones."""
         states = np.flatnonzero(~self.is_alone)
         return [states[members] for members in split_by(self.labels[states]) if members.size]
+
+    def moves_within_classes(self) -> tuple[sparse.csr_array, Floats]:
+        """Return the entries that stay in a class, and the sum of each row's other entries."""
+        origins = entry_rows(self.graph)
+        stays = self.labels[origins] == self.labels[self.graph.indices]
+        within = with_entries(self.graph, self.graph.data * stays)
+        within.eliminate_zeros()
+        return within, np.bincount(origins, self.graph.data * ~stays, self.size)
 
     @cached_property
     def converges(self) -> bool:

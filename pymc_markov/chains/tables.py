@@ -1,6 +1,6 @@
 """Find the sequences in wide and long pandas tables."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,11 @@ def wide_table_values(
     if len(dtypes) == 1 and isinstance(dtype := dtypes.pop(), pd.CategoricalDtype):
         values = pd.Categorical(values, dtype=dtype)
     return values, table.shape[1]
+
+
+def with_index_as_columns(table: pd.DataFrame, names: Iterable[Hashable]) -> pd.DataFrame:
+    levels = [name for name in names if name in table.index.names and name not in table.columns]
+    return table.reset_index(levels) if levels else table
 
 
 def long_table_cells(

@@ -148,3 +148,18 @@ def test_minus_one_is_queried_only_when_it_looks_like_padding():
 def test_bad_data_are_named(data, options, message):
     with pytest.raises(ValueError, match=message):
         encode(data, **options)
+
+
+def test_ids_in_the_index_keep_sequences_apart():
+    index = pd.MultiIndex.from_tuples([("p", 1), ("p", 2), ("q", 1)], names=["who", "day"])
+    health = pd.Series(["a", "b", "b"], index, name="health")
+    table = {"sequences": health.to_frame(), "id": "who", "time": "day", "state": "health"}
+    for codes, _ in (encode(**table), encode(health.groupby("who"))):
+        assert codes.tolist() == [[0, 1], [1, None]]
+    with pytest.raises(ValueError, match="index of several levels"):
+        encode(health)
+
+
+def test_a_gap_that_numpy_turned_into_text_is_pointed_out():
+    with pytest.warns(UserWarning, match="The text 'nan' was encoded as a state"):
+        encode(np.array(["a", np.nan, "b"]))

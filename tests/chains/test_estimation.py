@@ -111,3 +111,36 @@ def test_too_little_data_is_pointed_out():
         pmk.order_test([0, 1, None, 1, 0])
     with pytest.raises(ValueError, match="each of the 2 sequences"):
         pmk.homogeneity_test([[0, 1], [1, 0]], groups=[1])
+
+
+@pytest.mark.parametrize("link", [1e-9, 1e-15])
+def test_reversible_estimate_of_weakly_linked_blocks(link):
+    """A circulation keeps the total of each row and each pair, and so the estimate."""
+    rng = np.random.default_rng(0)
+    blocks = np.arange(30) % 3
+    flows = rng.uniform(1, 2, (30, 30)) * np.where(blocks[:, None] == blocks, 1, link)
+    flows += flows.T
+    balanced = flows * rng.lognormal(size=(30, 1))
+    turn = np.roll(np.eye(30), 3, axis=1) * balanced[blocks[:, None] == blocks].min() / 2
+    chain = MarkovChain.from_counts(balanced + turn - turn.T, reversible=True)
+    assert_close(chain.P, flows / flows.sum(axis=1, keepdims=True), rtol=1e-10)
+
+
+def test_groups_are_matched_to_sequences_by_id():
+    paths = MarkovChain([[0.7, 0.3], [0.4, 0.6]]).simulate(50, chains=3, random_seed=0)
+    expected = pmk.homogeneity_test(paths, groups=["x", "x", "y"])
+    sites = {"c": "y", "a": "x", "b": "x"}
+    long = pd.DataFrame(paths, list("abc")).stack().rename_axis(["who", "day"]).reset_index()
+    long = long.assign(site=long["who"].map(sites)).sample(frac=1, random_state=0)
+    columns = {"id": "who", "time": "day", "state": 0}
+    for found in (
+        pmk.homogeneity_test(dict(zip("abc", paths, strict=True)), groups=sites),
+        pmk.homogeneity_test(pd.DataFrame(paths, list("abc")), groups=pd.Series(sites)),
+        pmk.homogeneity_test(long, groups=sites, **columns),
+        pmk.homogeneity_test(long, groups="site", **columns),
+    ):
+        assert_close(found, expected)
+    with pytest.raises(ValueError, match="groups is keyed by 'c', 'a', 'b'"):
+        pmk.homogeneity_test(paths, groups=sites)
+    with pytest.raises(ValueError, match="Column 'day' changes within who 'a'"):
+        pmk.homogeneity_test(long, groups="day", **columns)

@@ -4,6 +4,7 @@ import io
 import pickle
 import warnings
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
@@ -177,3 +178,60 @@ def test_display_says_the_kind_and_keeps_labels_as_text():
     page = MarkovChain(np.eye(2), ["<script>", "a & b"])._repr_html_()
     assert "<script>" not in page
     assert page.count("&lt;script&gt;") == 3
+
+
+MOVES = {("a", "a"): 0.9, ("a", "b"): 0.1, ("b", "b"): 0.8, ("b", "a"): 0.2}
+
+
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        MOVES,
+        pd.Series(MOVES),
+        dict(pd.Series(MOVES).unstack().iterrows()),
+        MarkovChain([[0.8, 0.2], [0.1, 0.9]], ["b", "a"]),
+        sparse.dok_array([[0.9, 0.1], [0.2, 0.8]]),
+    ],
+)
+def test_pairs_rows_and_chains_are_read_by_label(matrix):
+    assert_close(MarkovChain(matrix, ["a", "b"]).to_frame(), [[0.9, 0.1], [0.2, 0.8]])
+    assert_close(pmk.metropolize([1, 1], matrix, ["a", "b"]).to_frame(), [[0.9, 0.1], [0.1, 0.9]])
+
+
+def test_a_list_of_booleans_is_a_mask_unless_the_states_are_booleans():
+    assert_close(pmk.ring_chain(3).hitting_times([False, False, True]), [2, 1, 0])
+    assert_close(MarkovChain([[0, 1], [1, 0]], [False, True]).hitting_times([True]), [1, 0])
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        xr.DataArray([1, 0], {"state": ["b", "a"]}),
+        xr.DataArray([0, 1]),
+        xr.DataArray("b"),
+        np.array("b"),
+        [[0], [1]],
+        [[0, 1]],
+    ],
+)
+def test_every_form_of_start(start):
+    assert_close(MarkovChain(MOVES).distribution(np.array(1), start), [0.2, 0.8])
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: MarkovChain(np.eye(2), {"a", "b"}), "list the labels in order"),
+        (lambda: MarkovChain(np.eye(2), 2), "list the labels in order, got 2"),
+        (lambda: MarkovChain(MOVES).hitting_times([["a"]]), "target holds something"),
+        (lambda: MarkovChain.from_graph(nx.path_graph(2), "cost"), "No edge of G has.*'cost'"),
+        (lambda: pmk.birth_death_chain([0.3, 0], [0, 0.2]), "size=2 if they hold a value per"),
+    ],
+)
+def test_ambiguous_input_is_refused(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()
+
+
+def test_birth_and_death_rates_per_state():
+    assert_close(pmk.birth_death_chain([0.3, 0], [0, 0.2], size=2).P, [[0.7, 0.3], [0.2, 0.8]])

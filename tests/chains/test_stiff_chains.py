@@ -141,3 +141,16 @@ def test_variance_of_a_function_that_ignores_the_slow_mode(make):
     assert_close(make(coupled(1e-14)).asymptotic_variance([1, -1, -1, 1]), 1, rtol=1e-10)
     with pytest.raises(ValueError, match="cannot be trusted"):
         make(coupled(1e-40)).asymptotic_variance([0.1, 0.3, 0.3, 0.1])
+
+
+@pytest.mark.parametrize("heights", [[0, -800, 0], [0, -800, -100, 5], [0, -740, 0.5]])
+def test_metropolis_refuses_a_barrier_that_underflows(heights):
+    with pytest.raises(ValueError, match="underflows"):
+        pmk.metropolize(heights, birth_death(0.5, 0.5, len(heights)), log=True)
+
+
+def test_metropolis_on_a_target_whose_tails_underflow():
+    heights = -0.5 * np.arange(-60.0, 61) ** 2
+    chain = pmk.metropolize(heights, np.full((121, 121), 1 / 121), log=True)
+    assert chain.is_reversible
+    assert_close(chain.stationary(), np.exp(heights) / np.exp(heights).sum(), atol=1e-300)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_markov.chains import passage
-from pymc_markov.chains.arrays import require_memory, to_dense
+from pymc_markov.chains.arrays import require_memory, submatrix, to_dense
 from pymc_markov.chains.labels import Start, StateSet, as_mask, as_start, name_states
 from pymc_markov.chains.methods.long_run import LongRunMethods
 from pymc_markov.chains.solvers.killed import OutOfRangeError
@@ -134,7 +134,7 @@ class HittingMethods(LongRunMethods):
             return pd.Series(visits, labels, name="visits")
         require_memory((len(labels),) * 2, "The fundamental matrix", "Pass start=.")
         visits = passage.expected_visits(self._structure, transient, np.eye(len(labels)))
-        return pd.DataFrame(visits, labels, labels)
+        return pd.DataFrame(visits, labels, labels, copy=False)
 
     def absorption_probabilities(self) -> pd.DataFrame:
         """Return the probability of ending in each recurrent class, which its first state names.
@@ -151,7 +151,7 @@ class HittingMethods(LongRunMethods):
         shape = (self.n_states, self._structure.n_closed)
         require_memory(shape, "Absorption in every class", "Use hitting_probabilities(target).")
         probabilities = passage.absorption_probabilities(self._structure)
-        return pd.DataFrame(probabilities, self.states, self._class_names)
+        return pd.DataFrame(probabilities, self.states, self._class_names, copy=False)
 
     def absorption_times(self) -> pd.Series:
         """Return the mean steps until the chain is in a recurrent class, from each state.
@@ -174,5 +174,4 @@ class HittingMethods(LongRunMethods):
         2.0
         """
         members = self._only_closed_class("kemeny_constant")
-        times = self.restrict(~self._structure.is_transient).passage_times()
-        return float(times.to_numpy()[0] @ self._laws[members])
+        return passage.kemeny_constant(submatrix(self.P, members, members), self._laws[members])

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from pymc_markov.chains import averages, evolution
+from pymc_markov.chains import averages, evolution, limits
 from pymc_markov.chains.arrays import Floats, Matrix, indicator_matrix, require_memory, submatrix
 from pymc_markov.chains.labels import (
     Start,
@@ -48,7 +48,7 @@ class LongRunMethods(ClassificationMethods):
         n, law = as_count(n, "n"), as_start(self.states, start)
         is_long = n > 1000 and self.n_states > evolution.MAX_SQUARED_STATES
         if is_long and n > evolution.affordable_steps(self.P):
-            law = evolution.advance_until_settled(self._structure, self._laws, law, n)
+            law = limits.advance_far(self._structure, self._laws, law, n)
         else:
             law = evolution.advance(self.P, law, n)
         return self._series(law, "probability")
@@ -79,8 +79,8 @@ class LongRunMethods(ClassificationMethods):
         """
         count = self._structure.n_closed
         require_memory((count, self.n_states), "A law per class", "Use limit(start) instead.")
-        members = indicator_matrix(self._structure.closed_labels, count).T.toarray()
-        return pd.DataFrame(members * self._laws, self._class_names, self.states)
+        laws = (indicator_matrix(self._structure.closed_labels, count).T * self._laws).toarray()
+        return pd.DataFrame(laws, self._class_names, self.states, copy=False)
 
     def limit(self, start: Start, *, average: bool = False) -> pd.Series:
         """Return the limit of the law from ``start``; raise ``ValueError`` if it cycles for ever.
@@ -94,7 +94,7 @@ class LongRunMethods(ClassificationMethods):
         [0.25, 0.0, 0.75]
         """
         structure, law = self._structure, as_start(self.states, start)
-        if not average and (label := evolution.oscillating_class(structure, law)) is not None:
+        if not average and (label := limits.oscillating_class(structure, law)) is not None:
             raise ValueError(
                 f"There is no limit: the class of {name_state(self._class_names, label)} has "
                 f"period {structure.periods[structure.is_closed][label]}, so from this start the "
@@ -102,7 +102,7 @@ class LongRunMethods(ClassificationMethods):
             )
         if structure.n_closed == 1:
             return self.stationary()
-        masses = evolution.long_run_masses(structure, law, 1)[:, 0]
+        masses = limits.long_run_masses(structure, law, 1)[:, 0]
         return self._series(self._laws * masses[structure.closed_labels], "probability")
 
     def eigenvalues(self, k: int | None = None) -> np.ndarray:

@@ -11,7 +11,7 @@ Blocks are always passed as slices, so that each kernel compiles for one array t
 import numba
 import numpy as np
 
-from pymc_markov.chains.arrays import Floats
+from pymc_markov.chains.arrays import Floats, Ints, require_memory
 from pymc_markov.chains.solvers.blas import add_product
 
 PANEL = 96
@@ -31,6 +31,10 @@ class DenseFactors:
 
     def solve(self, columns: Floats, transposed: bool) -> Floats:
         return self.solve_each(columns[None], transposed)[0]
+
+    def inverse_entries(self, rows: Ints, columns: Ints) -> Floats:
+        require_memory(self.fronts.shape[1:], "Inverting the chain", "Ask about one state.")
+        return self.solve(np.eye(self.fronts.shape[1]), transposed=False)[rows, columns]
 
     def solve_each(self, columns: Floats, transposed: bool) -> Floats:
         solution = np.array(columns, dtype=float, order="C")

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pymc_markov.chains.arrays import Floats, Mask, Matrix, off_diagonal, submatrix
+from pymc_markov.chains.arrays import Floats, Ints, Mask, Matrix, off_diagonal, submatrix
 from pymc_markov.chains.solvers.dense import DenseFactors
 from pymc_markov.chains.solvers.iterative import iterate_solution
 from pymc_markov.chains.solvers.multifrontal import SparseFactors, plan_fronts
@@ -47,7 +47,8 @@ class KilledChain:
 
     def __init__(self, rates: Matrix, exits: Floats) -> None:
         if not isinstance(rates, np.ndarray):
-            rates = rates.toarray() if exits.size <= ALWAYS_DENSE else off_diagonal(rates)
+            is_full = exits.size <= ALWAYS_DENSE or rates.nnz > exits.size**2 / 2
+            rates = rates.toarray() if is_full else off_diagonal(rates)
         self.rates, self.exits = rates, exits
         self.factors = self._factorize(QUICK_OPERATIONS + 2e4 * exits.size)
 
@@ -79,6 +80,10 @@ class KilledChain:
         """Return the expected visits to each state, from a law or from each column of laws."""
         return self._solve(starts, transposed=True)
 
+    def visits_between(self, origins: Ints, ends: Ints) -> Floats:
+        """Return the expected visits for pairs of states that are equal, or joined by a move."""
+        return self.insist_on_elimination().inverse_entries(origins, ends)
+
     def _factorize(self, max_operations: float) -> DenseFactors | SparseFactors | None:
         if isinstance(self.rates, np.ndarray):
             return DenseFactors(self.rates, self.exits)
@@ -94,8 +99,8 @@ class KilledChain:
         if self.factors is None:
             raise ValueError(
                 f"No accurate answer was found for these {self.exits.size} states: elimination "
-                "would fill in too much, and iteration could not prove its result, as happens when "
-                "a chain mixes slowly. Lump states, or analyse weakly linked parts separately."
+                "would fill in too much, and iteration could not prove a result. Lump states, or "
+                "analyse weakly linked parts separately."
             )
         return self.factors
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from pymc_markov.chains.arrays import Floats, Ints, index_arrays
+from pymc_markov.chains.solvers.blas import add_product
 from pymc_markov.chains.solvers.dense import copy_block, eliminate, push_forward, substitute_back
 from pymc_markov.chains.solvers.ordering import dissect
 
@@ -70,12 +71,23 @@ class SparseFactors:
         self.tree, self.offsets = tree, tree.offsets
         self.factors = np.empty(self.offsets[-1])
         moves = rates.tocoo()
-        ranks = np.argsort(tree.order)
-        origins, ends = ranks[moves.row], ranks[moves.col]
-        # A move enters the front that eliminates the earlier of its two states.
-        by_front = np.argsort(np.minimum(origins, ends), kind="stable")
-        entries = (origins[by_front], ends[by_front], moves.data[by_front])
+        origins, ends, by_front = self._sort_by_front(moves.row, moves.col)
+        entries = (origins, ends, moves.data[by_front])
         _factorize(*entries, exits[tree.order], tree, self.offsets, self.factors)
+
+    def _sort_by_front(self, rows: Ints, columns: Ints) -> tuple[Ints, Ints, Ints]:
+        """Renumber and sort entries, each of which meets the front of its earlier state."""
+        ranks = np.argsort(self.tree.order)
+        rows, columns = ranks[rows], ranks[columns]
+        by_front = np.argsort(np.minimum(rows, columns), kind="stable")
+        return rows[by_front], columns[by_front], by_front
+
+    def inverse_entries(self, rows: Ints, columns: Ints) -> Floats:
+        """Return entries on the diagonal, or between states that a move joins either way."""
+        rows, columns, by_front = self._sort_by_front(rows, columns)
+        entries = np.empty(rows.size)
+        entries[by_front] = _invert_fronts(rows, columns, self.tree, self.offsets, self.factors)
+        return entries
 
     def solve(self, columns: Floats, transposed: bool) -> Floats:
         work = np.ascontiguousarray(columns[self.tree.order], dtype=float)
@@ -175,6 +187,42 @@ def _factorize(
         copy_block(columns, front[::1, :count])
         if size > count:
             fronts[index] = front
+
+
+@numba.njit(cache=True)
+def _invert_fronts(
+    rows: Ints, columns: Ints, tree: FrontTree, offsets: Ints, factors: Floats
+) -> Floats:
+    """Find the inverse on each front from that on its boundary, which its parent supplies."""
+    _, bounds, members, starts, first_child, next_sibling = tree
+    entries, slots = np.empty(rows.size), np.empty(bounds[-1], dtype=np.int64)
+    released = np.zeros((0, 0))
+    boundaries = [released] * first_child.size
+    entry = rows.size - 1
+    for index in range(first_child.size - 1, -1, -1):
+        states = members[starts[index] : starts[index + 1]]
+        size, count = states.size, bounds[index + 1] - bounds[index]
+        own_rows, own_columns = _stored_blocks(factors, offsets[index], count, size)
+        inverse, beyond = np.zeros((size, size)), np.zeros((size - count, size))[::1, ::1]
+        for i in range(size):
+            slots[states[i]], inverse[i, i] = i, 1.0
+        push_forward(own_columns, inverse)
+        add_product(beyond, boundaries[index][::1, ::1], inverse[count:, ::1])
+        copy_block(inverse[count:, ::1], beyond)
+        substitute_back(own_rows, inverse)
+        boundaries[index] = released
+        while entry >= 0 and min(rows[entry], columns[entry]) >= bounds[index]:
+            entries[entry] = inverse[slots[rows[entry]], slots[columns[entry]]]
+            entry -= 1
+        child = first_child[index]
+        while child >= 0:
+            shared = members[starts[child] + bounds[child + 1] - bounds[child] : starts[child + 1]]
+            block = boundaries[child] = np.empty((shared.size, shared.size))
+            for i in range(shared.size):
+                for j in range(shared.size):
+                    block[i, j] = inverse[slots[shared[i]], slots[shared[j]]]
+            child = next_sibling[child]
+    return entries
 
 
 @numba.njit(cache=True)

@@ -65,6 +65,8 @@ def test_sparse_solvers_agree_with_lapack(name):
         assert_close(factors.solve(columns, transposed), expected)
     found = iterate_solution(rates, exits, columns[:, :1], True, 1000)
     assert_close(found, expected[:, :1], rtol=1e-10)
+    pairs = (rates + rates.T + sparse.eye_array(exits.size)).nonzero()
+    assert_close(factors.inverse_entries(*pairs), np.linalg.inv(system)[pairs], atol=1e-14)
 
 
 @pytest.mark.parametrize("name", ["path", "tree", "wheel"])
