@@ -64,7 +64,7 @@ class Comparison:
         draws, laws, tally = self.evidence.draws, self.evidence.laws, self.evidence.tally
         own, size = slice(laws.n_site_cells), tally.size
         observed, expected = tally.observed[own], tally.expected[own]
-        ess, r_hat = indicator_mixing(draws.codes, laws, observed, np.True_)
+        ess, r_hat = indicator_mixing(draws.codes, laws, observed)
         seen = binomial_variances(observed, size) / max(size - 1, 1) / ess
         assumed = binomial_variances(expected, size) * self.evidence.times[own] / size**2
         columns = {

@@ -16,9 +16,10 @@ from pymc_markov.kernels.family import Ints
 
 SAMPLE_DIMS = ("chain", "draw")
 MAX_CHAINS = 2000
+_CHUNK = 2**18
 
 type Names = str | Sequence[str] | None
-type Coords = Mapping[str, Any] | None
+type Coords = Mapping[Any, Any] | None
 
 
 def read_group(draws: Any, group: str = "posterior", coords: Coords = None) -> xr.Dataset:
@@ -155,10 +156,12 @@ class Draws:
         lengths = [variable.template.size for variable in self.variables]
         self._owner = np.repeat(np.arange(len(lengths)), lengths)
         whole = np.array([len(variable.states) for variable in self.variables])[self._owner]
+        self.first: Ints
+        self.sizes: Ints
         self.first, self.sizes = (np.zeros_like(whole), whole) if ranges is None else ranges
         self.codes -= self.first.astype(self.codes.dtype)
         for extreme in (self.codes.min(axis=(0, 1)), self.codes.max(axis=(0, 1))):
-            for site in np.flatnonzero((extreme < 0) | (extreme >= self.sizes)):
+            for site in np.flatnonzero((extreme < 0) | (extreme >= self.sizes)).tolist():
                 raise ValueError(
                     f"The draws of {self.labels[site]} include {self.state(site, extreme[site])}, "
                     "which is outside its support. Check the sampler's starting values."
@@ -218,13 +221,15 @@ def _encode(array: xr.DataArray, states: pd.Index | None) -> tuple[np.ndarray, p
         raise ValueError(f"{array.name!r} holds no draws; leave it out of var_names.")
     values = array.to_numpy()
     values = values.view(np.int8) if values.dtype == bool else values
-    positions, seen = pd.factorize(values.ravel(), sort=states is None, size_hint=1024)
-    if positions.min() < 0:
-        chain, draw = np.unravel_index(positions.argmin(), values.shape)[:2]
+    flat = values.ravel()
+    chunks = [_factorize(chunk) for chunk in np.split(flat, range(_CHUNK, flat.size, _CHUNK))]
+    if any(positions.min() < 0 for positions, _ in chunks):
+        chain, draw = np.argwhere(pd.isna(values))[0, :2]
         raise ValueError(
             f"The draws of {array.name!r} include NaN, first at draw {draw} of chain {chain}. "
             "Drop the draws that are missing."
         )
+    merged, seen = pd.factorize(np.concatenate([own for _, own in chunks]), sort=states is None)
     is_fractional = seen.dtype.kind == "f" and (seen != seen.round()).any()
     if states is None:
         states = pd.Index([] if is_fractional else seen, tupleize_cols=False)
@@ -237,5 +242,13 @@ def _encode(array: xr.DataArray, states: pd.Index | None) -> tuple[np.ndarray, p
             else f"The draws of {array.name!r} include {unknown}, not among the states of the "
             f"exact distribution: {name_states(states)}. Label the states alike in both."
         )
-    codes = found.astype(np.min_scalar_type(-len(states) - 1))[positions]
-    return codes.reshape(*values.shape[:2], -1), states
+    found = found.astype(np.min_scalar_type(-len(states) - 1))[merged]
+    starts = np.cumsum([0, *(own.size for _, own in chunks)])
+    codes = [found[start:].take(at) for start, (at, _) in zip(starts, chunks, strict=False)]
+    return np.concatenate(codes).reshape(*values.shape[:2], -1), states
+
+
+def _factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Number the distinct values in the narrowest type, since draws can fill the memory."""
+    positions, seen = pd.factorize(values, size_hint=1024)
+    return positions.astype(np.min_scalar_type(-seen.size - 1)), seen

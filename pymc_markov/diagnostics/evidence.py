@@ -79,30 +79,40 @@ class Evidence:
         chosen = self.measured_laws
         return float(self.distances[chosen].mean()), float(self.noise_distances[chosen].mean())
 
-    def critical_values(self) -> Floats:
-        """Return the z-score at which each cell alone would make the verdict "disagrees"."""
-        df = np.maximum(self.noise.df, 1)[self.laws.law_of_cell]
-        keys, inverse = np.unique(df + 1j * self.weights, return_inverse=True)
-        return -special.stdtrit(keys.real, self.level * keys.imag / 2)[inverse]
+    def margins(self, power: float = 0.5) -> Floats:
+        """Return the error at which each cell alone would be caught with the given probability.
+
+        The unit is the standard error of independent draws. Of the two tests that can apply, one
+        knows the autocorrelation time only roughly, and the other takes a bound on it.
+        """
+        law, shift = self.laws.law_of_cell, special.ndtri(power)
+        keys, inverse = np.unique(
+            self.noise.df.clip(1)[law] + 1j * self.weights, return_inverse=True
+        )
+        tails = self.level * keys.imag / 2
+        student, normal = (
+            -special.stdtrit(keys.real, tails)[inverse],
+            -special.ndtri(tails)[inverse],
+        )
+        # Near probability 0 or 1 there is no variance to estimate, so the normal quantile applies.
+        is_rare = binomial_variances(self.tally.expected, self.tally.size) < RARE_COUNT
+        return np.minimum(
+            (np.where(is_rare, normal, student) + shift) * np.sqrt(self.times),
+            normal * np.sqrt(self.noise.time_bound[law]) + shift * np.sqrt(self.times),
+        )
 
     @cached_property
     def detectable_error(self) -> float:
         """The least error in any state of any site that would be caught with the stated power."""
         own, size = slice(self.laws.n_site_cells), self.tally.size
-        independent = binomial_variances(self.tally.expected, size)[own]
-        # Near probability 0 or 1 there is no variance to estimate, so the normal quantile applies.
-        z = np.where(
-            independent < RARE_COUNT,
-            -special.ndtri(self.level * self.weights[own] / 2),
-            self.critical_values()[own],
-        )
-        scale = (z + special.ndtri(POWER)) ** 2 * self.times[own] / size
+        variance = binomial_variances(self.tally.expected, size)[own] / size
+        scale = self.margins(POWER)[own] ** 2 / size
         # The variance grows with the error, as in Wilson's interval, but not past that at 1/2.
-        errors = scale / 2 + np.sqrt(scale**2 / 4 + scale * independent / size)
-        errors = np.minimum(errors, np.sqrt(scale) / 2)[
-            self.laws.sizes[self.laws.law_of_cell[own]] > 1
-        ]
-        return float(min(errors.max(initial=0.0), 1.0))
+        errors = np.minimum(
+            scale / 2 + np.sqrt(scale**2 / 4 + scale * variance), np.sqrt(scale) / 2
+        )
+        can_err = self.laws.sizes[self.laws.law_of_cell[own]] > 1
+        return float(min(errors[can_err].max(initial=0.0), 1.0))
 
     @cached_property
     def stuck_sites(self) -> Ints:

@@ -43,11 +43,14 @@ def paragraphs(evidence: Evidence) -> list[str]:
 
 def worst_states(evidence: Evidence) -> list[str]:
     """Describe the states with the least p-values, and the worst move if moves disagree."""
-    cells, tally = evidence.cells, evidence.tally
+    cells, laws, tally = evidence.cells, evidence.laws, evidence.tally
     errors = np.abs(tally.observed - tally.expected)
     # A site's own error is easier to read than its echo in larger laws.
-    n_cells = evidence.laws.n_site_cells if _marginals_fail(evidence) else errors.size
-    order = np.lexsort([-errors[:n_cells], cells.p_values[:n_cells]])[:N_WORST]
+    n_cells = laws.n_site_cells if _marginals_fail(evidence) else errors.size
+    # Among states that are surely wrong, the size of the error matters most.
+    doubt = np.where(cells.p_values < evidence.level * evidence.weights, 0.0, cells.p_values)
+    order = np.lexsort([-errors[:n_cells], doubt[:n_cells]])
+    order = order[~laws.is_mirror[order]][:N_WORST]
     lines = [
         f"{name_cell(evidence, cell)}: exact {tally.expected[cell] / tally.size:.4g}, "
         f"estimate {tally.observed[cell] / tally.size:.4g}, z = {cells.z[cell]:.1f}"
@@ -72,7 +75,7 @@ def _shortfall(evidence: Evidence) -> str:
     if evidence.stuck_sites.size:
         return f"{_name_stuck(evidence)} The sampler may be stuck, or only slow: run it for longer."
     times = evidence.noise.time[: evidence.laws.n_sites]
-    size, slowest = evidence.tally.size, times.argmax()
+    size, slowest = evidence.tally.size, int(times.argmax())
     remedy = (
         "The chains sit in different states: they need a sampler that moves between those."
         if _chains_differ(evidence, slowest)
@@ -151,7 +154,7 @@ def name_cell(evidence: Evidence, cell: int) -> str:
     sites, codes = evidence.laws.locate(cell)
     states = list(map(draws.state, sites, codes))
     if len(sites) > 2:
-        return f"({', '.join(variable.name for variable in draws.variables)}) = {tuple(states)}"
+        return f"{', '.join(variable.name for variable in draws.variables)} = {tuple(states)}"
     return ", ".join(
         f"{draws.labels[site]} = {state!r}" for site, state in zip(sites, states, strict=True)
     )

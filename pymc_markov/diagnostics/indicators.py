@@ -21,7 +21,9 @@ class Mixing(NamedTuple):
     r_hat: Floats
 
 
-def indicator_mixing(codes: np.ndarray, laws: Laws, counts: Floats, wanted: np.ndarray) -> Mixing:
+def indicator_mixing(
+    codes: np.ndarray, laws: Laws, counts: np.ndarray, wanted: np.ndarray | bool = True
+) -> Mixing:
     """Return the ESS and split R-hat of the wanted cells of the single sites."""
     n_chains, n_draws, n_sites = codes.shape
     mixing = Mixing(*np.full((2, laws.n_site_cells), np.nan))

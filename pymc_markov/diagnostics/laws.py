@@ -31,6 +31,13 @@ class Laws:
         self.n_cells = self.law_of_cell.size
         self.n_site_cells = int(site_sizes.sum())
 
+    @property
+    def is_mirror(self) -> NDArray[np.bool_]:
+        """Whether each cell is the first of a law's two, and so says what the second does."""
+        is_mirror = np.zeros(self.n_cells, bool)
+        is_mirror[self.starts[self.sizes == 2]] = True
+        return is_mirror
+
     def count(self, codes: NDArray[np.integer]) -> Ints:
         """Return how many of the draws, of shape ``(draws, sites)``, fall in each cell."""
         return np.bincount(np.hstack([*self._cells(codes)]).ravel(), minlength=self.n_cells)

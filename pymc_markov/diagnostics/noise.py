@@ -1,6 +1,6 @@
 """How much Monte Carlo noise each cell's count carries, and how well that is known."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -43,7 +43,7 @@ def binomial_variances(counts: Floats, size: int) -> Floats:
     return np.maximum(counts * (1 - counts / size), 0)
 
 
-def ratio(top: Floats, bottom: Floats, default: float) -> Floats:
+def ratio(top: Any, bottom: Any, default: float) -> Floats:
     """Divide, with a default where the divisor is zero."""
     out = np.full(np.broadcast(top, bottom).shape, default, float)
     return np.divide(top, bottom, out=out, where=bottom > 0)

@@ -88,7 +88,7 @@ def _average_conditionals(
     else:
         given_rest = _FullConditionals(conditional)
         codes = (draws.codes[index] for index in indices)
-        laws = map(given_rest, map(graph.evaluate, points), codes)
+        laws = (given_rest(graph.evaluate(at), x) for at, x in zip(points, codes, strict=True))
     is_cell = np.arange(sizes.max()) < sizes[sites, None]
     return draws, sum(laws, np.zeros(()))[sites][is_cell] / len(indices)
 

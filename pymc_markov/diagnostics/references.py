@@ -96,6 +96,11 @@ class ChainReference(Reference):
     def expect(self, chain: int, batch: slice) -> tuple[Floats, float]:
         return self.probabilities[self._last_class[chain]].ravel() * (batch.stop - batch.start), 0.0
 
+    @property
+    def mean_laws(self) -> Floats:
+        """Each site's stationary law, averaged over its runs."""
+        return self.probabilities[self._last_class].mean(axis=0)
+
     def strata(self) -> Iterator[tuple[np.ndarray, Floats]]:
         if (self._last_class != self._last_class[0]).any():
             runs = self.draws.codes.transpose(0, 2, 1)
@@ -143,7 +148,7 @@ def _as_tuples(dataset: xr.Dataset, states: pd.MultiIndex) -> xr.Dataset:
     if isinstance(arrays[0].to_numpy().flat[0], tuple):
         return dataset
     shape = arrays[0].shape[:2]
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for array in arrays:
         template = array.isel(chain=0, draw=0, drop=True)
         by_position = site_labels(template.drop_vars(list(template.coords)))

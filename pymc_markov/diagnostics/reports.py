@@ -162,7 +162,8 @@ def _format(value: Any) -> str:
 def _images(
     discrete: xr.Dataset, comparison: Comparison | None, kernel: MarkovChain | None
 ) -> dict[str, str]:
-    images, options = {}, {"backend": "matplotlib"}
+    images = {}
+    options: dict[str, Any] = {"backend": "matplotlib"}
     names = list(map(str, discrete.data_vars))
     with style.context("default"):
         if comparison:

@@ -97,7 +97,7 @@ def _test_cells(tally: Tally, df: Ints, time_bound: Floats, doubt: Floats) -> Ce
     variance = np.maximum(variances(tally.replicates, df), np.maximum(tally.least_variance, ends))
     time = ratio(variance, independent, 0.0)
     z, studentized = _test_studentized(
-        observed, expected, size, variance + (doubt * expected) ** 2, df
+        observed, expected, size, variance + (doubt * expected) ** 2, df, time_bound
     )
 
     bound = np.maximum(time_bound, TIME_MARGIN * time)
@@ -113,7 +113,7 @@ def _test_cells(tally: Tally, df: Ints, time_bound: Floats, doubt: Floats) -> Ce
 
 
 def _test_studentized(
-    observed: Floats, expected: Floats, size: int, variance: Floats, df: Ints
+    observed: Floats, expected: Floats, size: int, variance: Floats, df: Ints, time_bound: Floats
 ) -> tuple[Floats, Floats]:
     """Return z and p by the cell's own variance: NaN and 1 if its indicator is constant.
 
@@ -130,8 +130,10 @@ def _test_studentized(
         )
         squared = np.minimum(log_odds**2 * visits, deviance.clip(0) * independent / variance)
         z = np.where((independent > 0) & (df > 0), np.sign(log_odds) * np.sqrt(squared), np.nan)
+        # A few stays of uneven length reveal their variance less well than the replicates claim.
         is_short = independent < binomial_variances(expected, size)
-        degrees = 1 / (1 / df + is_short / (2 * visits))
+        unevenness = (1 - TIME_MARGIN / time_bound) * np.abs(1 - 2 * expected / size)
+        degrees = 1 / (1 / df + is_short * unevenness / (2 * visits))
     return z, np.where(np.isnan(z), 1.0, 2 * special.stdtr(degrees, -np.abs(z)))
 
 
@@ -163,6 +165,6 @@ def share_p_values(gram: Floats, n_tested: int) -> Floats:
     gram = ratio(gram, np.trace(gram, axis1=-2, axis2=-1)[..., None, None], 0.0)
     mean, share = n_tested / n, np.trace(gram[..., :n_tested, :n_tested], axis1=-2, axis2=-1)
     spread = n * (gram**2).sum(axis=(-2, -1)) - 1
-    concentration = ratio(np.array((n - 1) * (n + 2) / 2), spread, np.inf) - 1
+    concentration = ratio((n - 1) * (n + 2) / 2, spread, np.inf) - 1
     tail = special.betaincc(concentration * mean, concentration * (1 - mean), share.clip(0, 1))
     return np.where(spread > 1e-9, tail, 1.0)

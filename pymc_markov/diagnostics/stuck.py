@@ -51,9 +51,9 @@ def stuck_flags(draws: Draws) -> NDArray[np.object_]:
     hashes = [_hash(codes[..., sites], seed) for seed, sites in enumerate(groups)]
     for sites, joint in zip([*groups, slice(None)], [*hashes, np.sum(hashes, axis=0)], strict=True):
         own = flags[sites]
-        if own.size > 1 and np.isin(own, ["", FROZEN]).all():
-            if _never_meet(_renumbered(joint[..., None])).item():
-                own[own == ""] = JOINTLY_APART
+        is_explained = own.size == 1 or not np.isin(own, ["", FROZEN]).all()
+        if not is_explained and _never_meet(_renumbered(joint[..., None])).item():
+            own[own == ""] = JOINTLY_APART
     return flags
 
 

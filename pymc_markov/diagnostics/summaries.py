@@ -89,7 +89,7 @@ def _describe(original: np.ndarray, codes: np.ndarray) -> dict[str, np.ndarray]:
         "ess": np.fmin.reduceat(mixing.ess, laws.starts),
         "r_hat": np.fmax.reduceat(mixing.r_hat, laws.starts),
         "p_chains": _test_between_chains(compared, n_sites),
-        "switch_rate": ratio(switches, np.array(n_draws - 1), np.nan),
+        "switch_rate": ratio(switches, n_draws - 1, np.nan),
     }
 
 
@@ -99,7 +99,7 @@ def _test_between_chains(counts: Tally, n_sites: int) -> Floats:
     p_values = np.full(n_sites, np.nan)
     if not 0 < n_chains - 1 < n_rows:
         return p_values
-    scale = ratio(np.ones(()), binomial_variances(counts.observed, counts.size), 0.0)
+    scale = ratio(1, binomial_variances(counts.observed, counts.size), 0.0)
     rows = (counts.replicates * np.sqrt(scale)).reshape(n_rows, n_sites, -1).transpose(1, 0, 2)
     gram = rows @ rows.mT
     n_varying = (scale > 0).reshape(n_sites, -1).sum(axis=1)

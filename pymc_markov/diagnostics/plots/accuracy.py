@@ -51,7 +51,7 @@ def plot_comparison(
     laws, tally = evidence.laws, evidence.tally
     exact, estimate = tally.expected / tally.size, tally.observed / tally.size
     # On the arcsine scale a proportion's error is nearly symmetric, even in a rare state.
-    reach = evidence.critical_values() * np.sqrt(evidence.times / tally.size) / 2 * (exact > 0)
+    reach = evidence.margins() / np.sqrt(4 * tally.size) * (exact > 0)
     angles = np.arcsin(np.sqrt(exact.clip(0, 1)))[:, None] + np.outer(reach, [-1, 1])
     band = np.sin(angles.clip(0, np.pi / 2)) ** 2
     fails = evidence.cells.p_values <= evidence.level * evidence.weights
@@ -92,9 +92,8 @@ def _shown_cells(evidence: Evidence, kind: int) -> Ints:
     """Leave out impossible states that were not drawn, and the first of a binary site's two."""
     laws, tally = evidence.laws, evidence.tally
     law = laws.law_of_cell
-    is_mirror = (laws.sizes[law] == 2) & (np.arange(law.size) == laws.starts[law])
-    is_shown = ~is_mirror if kind == 0 and laws.n_sites > 1 else np.True_
-    is_shown = is_shown & ((tally.expected + tally.observed > 0) | (laws.sizes[law] == 2))
+    is_shown = (tally.expected + tally.observed > 0) | (laws.sizes[law] == 2)
+    is_shown &= ~laws.is_mirror | (laws.n_sites == 1)
     cells = np.flatnonzero(is_shown & (laws.kinds[law] == kind))
     if cells.size <= MAX_POINTS:
         return cells
@@ -188,8 +187,7 @@ def _running_distances(evidence: Evidence, lengths: Ints) -> Floats:
 def _exact_bias(reference: ChainReference, lengths: Ints) -> Floats:
     """Return the distance of the expected frequencies from the stationary law."""
     laws, starts = reference.laws, reference.draws.codes[:, 0]
-    targets = sum(reference.expect(chain, slice(0, 1))[0] for chain in range(len(starts)))
-    error = ((laws.count(starts) - targets) / len(starts)).reshape(laws.n_sites, -1)
+    error = laws.count(starts).reshape(laws.n_sites, -1) / len(starts) - reference.mean_laws
     total, distances = np.zeros_like(error), []
     for start, stop in pairwise([0, *lengths]):
         for _ in range(start, stop):

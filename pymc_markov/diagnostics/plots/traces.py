@@ -101,6 +101,7 @@ def _paint_trace(
     canvas: Canvas, panel: int, track: Track, pixels: np.ndarray, chains: pd.Index
 ) -> None:
     n_chains, n_draws, n_sites = track.codes.shape
+    dividers: tuple[Any, Any]
     if n_sites == 1:
         rows, extent = track.codes[..., 0], (0, n_draws, -0.5, n_chains - 0.5)
         dividers = [0, n_draws], np.arange(1, n_chains)[:, None] - 0.5
@@ -164,8 +165,9 @@ def plot_autocorrelation(
     """
     dataset = discrete_variables(read_group(idata, group, coords), var_names)
     lags = np.arange(min(as_count(max_lag, "max_lag", 1), dataset.sizes["draw"] - 1) + 1)
+    exact: list[Floats] = []
     if kernel is None:
-        tracks, exact = _tracks(Draws(dataset)), []
+        tracks = _tracks(Draws(dataset))
     elif isinstance(kernel, MarkovChain):
         tracks, exact = _tracks_of_kernel(ChainReference(dataset, kernel, None), lags)
     else:
@@ -206,9 +208,7 @@ def _tracks_of_kernel(reference: ChainReference, lags: Ints) -> tuple[list[Track
     if isinstance(chain.states, pd.MultiIndex):
         names = [name or f"element {i}" for i, name in enumerate(chain.states.names)]
         features = list(zip(names, chain.states.codes, strict=True))[:MAX_PANELS]
-    n_chains = len(reference.draws.codes)
-    laws = sum(reference.expect(run, slice(0, 1))[0] for run in range(n_chains)) / n_chains
-    law = laws.reshape(-1, chain.n_states).mean(axis=0)
+    law = reference.mean_laws.mean(axis=0)
     tracks, exact = [], []
     for name, feature in features:
         n_values = int(feature.max()) + 1
