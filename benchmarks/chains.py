@@ -2,7 +2,8 @@
 
     python benchmarks/chains.py [CASE ...] [--no-peers]
 
-Every time includes building the chain from its matrix, and is the best of up to five runs.
+Every time includes building the chain from its matrix, and is the best of up to five runs. The
+first run also imports and compiles, or loads, what it needs.
 """
 
 import argparse
@@ -21,7 +22,7 @@ def best_time(task):
         begin = perf_counter()
         result = task()
         times.append(perf_counter() - begin)
-    return min(times), result
+    return min(times), times[0], result
 
 
 def dense_chain(size):
@@ -155,12 +156,12 @@ CASES = {f"{make.__name__}-{size}": (make, size) for make in SIZES for size in S
 def run(name, with_peers):
     make, size = CASES[name]
     ours, peers = make(size)
-    seconds, result = best_time(ours)
+    seconds, first, result = best_time(ours)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(f"{name}: {seconds:.3g} s; the process has peaked at {peak:.2f} GiB", flush=True)
+    print(f"{name}: {seconds:.3g} s (first {first:.2g} s); peak so far {peak:.2f} GiB", flush=True)
     for peer, task in peers.items() if with_peers else ():
-        peer_seconds, answer = best_time(task)
-        line = f"    {peer}: {peer_seconds:.3g} s, {peer_seconds / seconds:.3g}x"
+        peer_seconds, first, answer = best_time(task)
+        line = f"    {peer}: {peer_seconds:.3g} s (first {first:.2g} s), {peer_seconds / seconds:.3g}x"
         if answer is not None:
             line += f", differs by {np.abs(answer - result).max() / result.max():.1g}"
         print(line, flush=True)

@@ -38,7 +38,8 @@ def _summary(chain: ClassificationMethods) -> list[str]:
     kind = ["irreducible"]
     if not chain.is_irreducible:
         kind = ["reducible", _count(structure.n_closed, "recurrent class", "recurrent classes")]
-        kind.append(_count(structure.is_transient.sum(), "transient state", "transient states"))
+        n_transient = int(structure.is_transient.sum())
+        kind.append(_count(n_transient, "transient state", "transient states"))
     kind.append("aperiodic" if chain.is_aperiodic else f"period {chain.period}")
     if chain.is_irreducible:
         kind.append("reversible" if chain.is_reversible else "not reversible")

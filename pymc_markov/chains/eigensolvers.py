@@ -80,7 +80,8 @@ def checked_eigenvalues(stack: Floats, count: int) -> tuple[Complexes, Mask]:
     """Return each matrix's eigenvalues, and whether the leading ones survive other rounding."""
     jitter = 1 + 1e-15 * np.random.default_rng(0).normal(size=stack.shape[-2:])
     values = np.linalg.eigvals(stack).astype(complex)
-    return values, _agree(values, np.linalg.eigvals(stack.swapaxes(-1, -2) * jitter), count)
+    others = np.linalg.eigvals(stack.swapaxes(-1, -2) * jitter).astype(complex)
+    return values, _agree(values, others, count)
 
 
 def _agree(first: Complexes, second: Complexes, count: int) -> Mask:
@@ -144,7 +145,7 @@ def _iterate_with_repeats(
 
     operator = sparse_linalg.LinearOperator(block.shape, apply_deflated, dtype=float)
     while True:
-        start = apply_deflated(rng.normal(size=size))
+        start = apply_deflated(rng.standard_normal((size,)))
         values, vectors = solver(operator, count, v0=start, ncv=width, maxiter=restarts, tol=1e-13)
         if found.size and np.abs(values).max() <= abs(by_modulus(found)[count - 1]) + 1e-12:
             return found, basis

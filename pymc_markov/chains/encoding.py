@@ -1,19 +1,28 @@
 """Turn observed sequences of labels into integer codes."""
 
-from collections.abc import Hashable, Iterable, Mapping
-from typing import Any
+from collections.abc import Hashable, Iterable
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from pymc_markov.chains.arrays import Ints, require_memory
 from pymc_markov.chains.labels import find, name_states, state_index
 from pymc_markov.chains.matrices import warn
+from pymc_markov.chains.sequences import as_objects, concatenate
 from pymc_markov.chains.tables import long_table_cells, wide_table_values, with_index_as_columns
 
 GAP = -1
 _GAPS_AS_TEXT = {"", "nan", "NaN", "<NA>"}
+
+
+class _Encoded(NamedTuple):
+    codes: Ints
+    lengths: Ints | None
+    labels: pd.Index
+    subsets: list[set[int]]
+    """The partly known states, whose codes follow those of the labels."""
 
 
 def encode(
@@ -33,7 +42,7 @@ def encode(
         One sequence; a list or dict of sequences, which may differ in length; an array or table
         with one sequence per row; or a long table, with one observation per row. NaN, None and
         masked entries are gaps. A list of tuples is read as several sequences, unless ``states``
-        holds tuples.
+        holds tuples. A ``set`` of labels is a state known only to be one of them.
     states
         The labels, in the order of their codes. By default, the categories of categorical data,
         or else the labels that occur, sorted.
@@ -48,7 +57,8 @@ def encode(
     Returns
     -------
     codes : numpy.ma.MaskedArray
-        Of shape ``(time,)`` for one sequence, and ``(sequence, time)`` for several.
+        Of shape ``(time,)`` for one sequence, and ``(sequence, time)`` for several. A set of labels
+        becomes a set of codes, which makes it an array of objects.
     states : pandas.Index
         ``states[code]`` is the label of a code.
 
@@ -58,9 +68,8 @@ def encode(
     >>> codes.tolist(), list(states)
     ([[0, 1, None, 0], [1, 1, None, None]], ['dry', 'wet'])
     """
-    codes, lengths, labels = encode_flat(
-        sequences, states, id=id, time=time, state=state, step=step
-    )
+    columns = {"id": id, "time": time, "state": state, "step": step}
+    codes, lengths, labels, subsets = _encode(sequences, states, columns)
     if lengths is not None:
         shape = (lengths.size, int(lengths.max()))
         require_memory(shape, "Padding the sequences", "Encode the longest ones separately.")
@@ -68,13 +77,25 @@ def encode(
         padded[np.arange(shape[1]) < lengths[:, None]] = codes
         codes = padded
     # A valid code under the mask keeps indexing by the raw data within bounds.
-    return np.ma.MaskedArray(np.maximum(codes, 0), mask=codes == GAP), labels
+    data = np.maximum(codes, 0)
+    cells = as_objects([*range(len(labels)), *subsets])[data] if subsets else data
+    return np.ma.MaskedArray(cells, mask=codes == GAP), labels
 
 
 def encode_flat(
     sequences: Any, states: Iterable[Hashable] | None = None, **columns: Any
 ) -> tuple[Ints, Ints | None, pd.Index]:
     """Return all codes end to end, the sequences' lengths (None for just one), and the labels."""
+    codes, lengths, labels, subsets = _encode(sequences, states, columns)
+    if subsets:
+        raise ValueError(
+            f"A state is known only to be one of {name_states(labels[sorted(subsets[0])])}, so its "
+            "moves cannot be counted. Mark it as a gap, or fit a DiscreteMarkovChain."
+        )
+    return codes, lengths, labels
+
+
+def _encode(sequences: Any, states: Iterable[Hashable] | None, columns: dict[str, Any]) -> _Encoded:
     given = None if states is None else state_index(states)
     columns = {key: name for key, name in columns.items() if name is not None}
     if columns and not isinstance(sequences, pd.DataFrame):
@@ -82,79 +103,44 @@ def encode_flat(
     if columns.keys() - {"id"}:
         sequences = with_index_as_columns(sequences, columns.values())
         cells, shape = long_table_cells(sequences, **columns)
-        observed, labels = _encode_values(sequences[columns["state"]], given, _describe_row)
+        observed = _encode_cells(sequences[columns["state"]], given, _describe_row)
         codes = np.full(shape, GAP).ravel()
-        codes[cells] = observed
-        return codes, np.full(shape[0], shape[1]) if "id" in columns else None, labels
+        codes[cells] = observed.codes
+        widths = np.full(shape[0], shape[1]) if "id" in columns else None
+        return observed._replace(codes=codes, lengths=widths)
 
     if isinstance(sequences, pd.DataFrame):
         values, width = wide_table_values(sequences, columns.get("id"), given is not None)
         lengths: Ints | None = np.full(len(sequences), width)
     else:
         tuples_are_labels = given is not None and any(isinstance(label, tuple) for label in given)
-        values, lengths = _concatenate(sequences, tuples_are_labels)
-    codes, labels = _encode_values(values, given, lambda at: _describe_position(at, lengths))
+        values, lengths = concatenate(sequences, tuples_are_labels)
+    encoded = _encode_cells(values, given, lambda at: _describe_position(at, lengths))
     if given is None and lengths is not None:
-        _warn_of_padding(codes, lengths, labels)
-    return codes, lengths, labels
+        _warn_of_padding(encoded.codes, lengths, encoded.labels)
+    return encoded._replace(lengths=lengths)
 
 
-def _concatenate(sequences: Any, tuples_are_labels: bool) -> tuple[Any, Ints | None]:
-    if not np.iterable(sequences) or isinstance(sequences, set | frozenset):
-        raise ValueError(f"sequences is {sequences!r}; give a sequence of states, or several.")
-    if isinstance(sequences, pd.api.typing.SeriesGroupBy):
-        sequences = [group for _, group in sequences]
-    if isinstance(sequences, Mapping):
-        sequences = list(sequences.values())
-    if getattr(sequences, "ndim", 1) > 2:
-        raise ValueError(f"sequences has shape {sequences.shape}; reshape it to (sequence, time).")
-    if getattr(sequences, "ndim", 1) == 2:
-        return np.asanyarray(sequences).ravel(), np.full(len(sequences), sequences.shape[1])
-    if _is_stacked(sequences):
-        raise ValueError(
-            "sequences has an index of several levels, so it may hold several sequences. Pass its "
-            "to_frame() with id=, time= and state=, or its to_numpy() if it is one sequence."
-        )
-    if hasattr(sequences, "dtype"):
-        if sequences.dtype != object:
-            return sequences, None
-        tuples_are_labels = True
-
-    def is_sequence(kind: type) -> bool:
-        labels = (str, bytes, frozenset, type(np.ma.masked), *[tuple] * tuples_are_labels)
-        return issubclass(kind, Iterable) and not issubclass(kind, labels)
-
-    items = list(sequences)
-    nested = {is_sequence(kind) for kind in set(map(type, items))}
-    if True not in nested:
-        return _as_objects(items), None
-    if False in nested:
-        at = next(i for i, item in enumerate(items) if not is_sequence(type(item)))
-        raise ValueError(f"sequences[{at}] is {items[at]!r}, among sequences; wrap it in a list.")
-    rows = [row if hasattr(row, "dtype") else list(row) for row in items]
-    return _join(rows), np.array([len(row) for row in rows])
-
-
-def _is_stacked(values: Any) -> bool:
-    """Whether single observations are indexed by several levels, such as id and time."""
-    has_levels = isinstance(values, pd.Series) and values.index.nlevels > 1
-    return has_levels and not any(map(pd.api.types.is_list_like, values.iloc[:1]))
-
-
-def _join(rows: list[Any]) -> Any:
-    dtypes = {getattr(row, "dtype", None) for row in rows}
-    if len(dtypes) == 1 and all(getattr(row, "ndim", 0) == 1 for row in rows):
-        if isinstance(rows[0].dtype, pd.CategoricalDtype):
-            return pd.api.types.union_categoricals(rows)
-        if isinstance(rows[0].dtype, np.dtype):
-            is_masked = any(map(np.ma.isMaskedArray, rows))
-            return np.ma.concatenate(rows) if is_masked else np.concatenate(rows)
-    return _as_objects([item for row in rows for item in row])
-
-
-def _as_objects(items: list[Any]) -> NDArray[np.object_]:
-    unmasked = (None if item is np.ma.masked else item for item in items)
-    return np.fromiter(unmasked, dtype=object, count=len(items))
+def _encode_cells(values: Any, states: pd.Index | None, describe: Any) -> _Encoded:
+    """Encode labels, and any sets of labels among them."""
+    if values.dtype != object or set not in set(map(type, np.asarray(values))):
+        codes, labels = _encode_values(values, states, describe)
+        return _Encoded(codes, None, labels, [])
+    cells = list(values)
+    where = [at for at, cell in enumerate(cells) if type(cell) is set]
+    sets = [cells[at] for at in where]
+    for at in where:
+        if not cells[at] or pd.isna(as_objects(list(cells[at]))).any():
+            raise ValueError(f"The set {cells[at]} at {describe(at)} must hold states, and no gap.")
+        cells[at] = None
+    # The sets' members follow the cells, and an error in one names the position of its set.
+    owners = np.r_[np.arange(len(cells)), np.repeat(where, list(map(len, sets)))]
+    listed = as_objects(cells + [member for each in sets for member in each])
+    codes, labels = _encode_values(listed, states, lambda at: describe(owners[at]))
+    members = iter(codes[len(cells) :].tolist())
+    codes[where] = len(labels) + np.arange(len(sets))
+    subsets = [set(islice(members, len(each))) for each in sets]
+    return _Encoded(codes[: len(cells)], None, labels, subsets)
 
 
 def _encode_values(values: Any, states: pd.Index | None, describe: Any) -> tuple[Ints, pd.Index]:

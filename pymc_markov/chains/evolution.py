@@ -26,7 +26,7 @@ _BLAS_ADVANTAGE = 20
 
 def multiply(first: Matrix, second: Matrix) -> Matrix:
     """Multiply stochastic matrices. Unless rescaled, row sums drift exponentially in squaring."""
-    if not isinstance(first, np.ndarray):
+    if not isinstance(first, np.ndarray) and not isinstance(second, np.ndarray):
         products = np.diff(second.indptr)[first.indices].sum()
         entries = min(int(products), first.shape[0] ** 2)
         require_memory((entries,), "This power of P", "Use distribution(n, start) instead.")

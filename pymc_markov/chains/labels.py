@@ -120,10 +120,11 @@ def as_values(states: pd.Index, function: Any, what: str, fill: float = np.nan) 
     """
     function = _as_plain_or_pandas(function)
     if isinstance(function, Mapping | pd.Series | pd.DataFrame):
-        is_mapping = isinstance(function, Mapping)
-        given = np.array(list(function.values()) if is_mapping else function, dtype=float)
+        if isinstance(function, Mapping):
+            labels, given = state_index(function), np.array(list(function.values()), dtype=float)
+        else:
+            labels, given = state_index(function.index), np.array(function, dtype=float)
         values = np.full((len(states), *given.shape[1:]), fill)
-        labels = state_index(function if is_mapping else function.index)
         values[positions(states, labels, what)] = given
     else:
         listed = [function(state) for state in states] if callable(function) else function

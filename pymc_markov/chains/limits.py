@@ -80,7 +80,7 @@ def _steps_to_mix(structure: Structure, laws: Floats) -> float:
     states = np.flatnonzero(~structure.is_transient & ~structure.is_alone)
     if states.size == 0:
         return 0.0
-    forward, law = submatrix(structure.graph, states, states), laws[states]
+    forward, law = structure.graph[states][:, states], laws[states]
     if law.min() > NEGLIGIBLE:
         backward = sparse.diags_array(1 / law) @ forward.T @ sparse.diags_array(law)
         log_rarest = math.log(law.min())

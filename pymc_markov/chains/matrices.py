@@ -82,7 +82,7 @@ def _square(data: Any, what: str) -> Matrix:
         matrix.eliminate_zeros()
     else:
         try:
-            filled = data.astype(float).filled(np.nan) if np.ma.isMaskedArray(data) else data
+            filled = np.ma.filled(data.astype(float), np.nan) if np.ma.isMaskedArray(data) else data
             matrix = np.array(filled, dtype=float, order="C")
         except (TypeError, ValueError) as error:
             raise ValueError(f"{what} must be rows of numbers of one length: {error}") from None

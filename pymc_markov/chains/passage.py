@@ -10,7 +10,6 @@ from pymc_markov.chains.arrays import (
     blocks,
     entry_rows,
     indicator_matrix,
-    submatrix,
     to_dense,
 )
 from pymc_markov.chains.solvers.dense import solve_each
@@ -78,7 +77,7 @@ def return_probabilities(structure: Structure) -> Floats:
         return probabilities
     # No return follows a move to another class, so all classes can be solved at once.
     moves, exits = structure.moves_within_classes()
-    moves = submatrix(moves, states, states)
+    moves = moves[states][:, states]
     killed = KilledChain(moves, exits[states])
     require_in_range(killed.durations)
     origins, own = entry_rows(moves), np.arange(states.size)

@@ -42,7 +42,7 @@ def lumping(matrix: Matrix, groups: Any, states: pd.Index) -> tuple[Matrix, pd.I
     expected = into_groups[first[codes]]
     excess = abs(into_groups - expected) - 1e-10 * (into_groups + expected)
     if excess.max() > 0:
-        state, group = np.unravel_index(excess.argmax(), excess.shape)
+        state, group = divmod(int(excess.argmax()), len(names))
         raise ValueError(
             f"The groups do not form a Markov chain: {name_state(states, state)} and "
             f"{name_state(states, first[codes[state]])} share a group, but enter group "

@@ -7,7 +7,7 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pymc_markov import encode
+from pymc_markov import count_transitions, encode
 
 CODES = [[0, None, 1], [1, 1, None]]
 LABELS = [["a", None, "b"], ["b", "b", None]]
@@ -163,3 +163,18 @@ def test_ids_in_the_index_keep_sequences_apart():
 def test_a_gap_that_numpy_turned_into_text_is_pointed_out():
     with pytest.warns(UserWarning, match="The text 'nan' was encoded as a state"):
         encode(np.array(["a", np.nan, "b"]))
+
+
+def test_a_set_of_labels_becomes_a_set_of_codes():
+    rows = [["well", {"ill", "dead"}, None], [{"well", "ill"}, "ill"]]
+    long = pd.DataFrame({"who": list("pppqq"), "health": rows[0] + rows[1]})
+    for codes, states in (encode(rows), encode(long, id="who", state="health")):
+        assert list(states) == ["dead", "ill", "well"]
+        assert codes.tolist() == [[2, {0, 1}, None], [{1, 2}, 1, None]]
+    assert encode(rows[1])[0].tolist() == [{0, 1}, 0]
+    with pytest.raises(ValueError, match="'dead' at position 1 of sequence 0 is not among"):
+        encode(rows, ["well", "ill"])
+    with pytest.raises(ValueError, match="at position 1 must hold states"):
+        encode(["well", set()])
+    with pytest.raises(ValueError, match="known only to be one of 'dead', 'ill'"):
+        count_transitions(rows)

@@ -14,7 +14,8 @@ llvmlite.binding.add_symbol(
 _dgemm = numba.types.ExternalFunction(
     "pymc_markov_dgemm", numba.types.void(*[numba.types.voidptr] * 13)
 )
-_PLAIN, _TRANSPOSED, _ONE = np.uint8([ord("N")]), np.uint8([ord("T")]), np.ones(1)
+_PLAIN, _TRANSPOSED = (np.array([ord(flag)], dtype=np.uint8) for flag in "NT")
+_ONE = np.ones(1)
 _MIN_PRODUCTS_FOR_BLAS = 100
 
 
