@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import arviz_stats
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -106,6 +107,14 @@ def rates(setting, runs, seed=0):
     return np.mean(outcomes, axis=0)
 
 
+def effective_visits(setting):
+    """Return how many independent visits to a site's rarest state one run is worth."""
+    rng = np.random.default_rng(0)
+    draws = np.concatenate([setting.draw(rng)[..., 0] for _ in range(50)])
+    rarest = setting.law.argmin()
+    return arviz_stats.ess(1.0 * (draws == rarest), method="mean") / 50 * setting.law[rarest]
+
+
 def shifted(law, shift, size):
     """Independent draws whose first two states are off by ``shift``, in opposite directions."""
     law = np.array(law)
@@ -114,10 +123,18 @@ def shifted(law, shift, size):
 
 
 def print_table(columns, settings, runs):
-    columns = [*columns, "p < 0.05", "disagrees", "inconclusive", "Plain chi-square < 0.05"]
+    columns = [
+        *columns,
+        "Visits",
+        "p < 0.05",
+        "disagrees",
+        "inconclusive",
+        "Plain chi-square < 0.05",
+    ]
     print(f"\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     for seed, setting in enumerate(settings):
-        cells = [*setting.cells, *(f"{rate:.1%}" for rate in rates(setting, runs, seed))]
+        shares = [f"{rate:.1%}" for rate in rates(setting, runs, seed)]
+        cells = [*setting.cells, f"{effective_visits(setting):.0f}", *shares]
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 

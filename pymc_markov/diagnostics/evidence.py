@@ -16,6 +16,7 @@ from pymc_markov.kernels.family import Floats, Ints
 
 TOO_COARSE = 0.25
 """Draws are inconclusive if they could hide an error this large, or noise alone would make one."""
+NEARLY_CERTAIN = 0.95
 POWER = 0.9
 
 
@@ -48,8 +49,14 @@ class Evidence:
     def verdict(self) -> Literal["agrees", "disagrees", "inconclusive"]:
         if self.p_value < self.level:
             return "disagrees"
-        noise = self.noise_distances[: self.laws.n_sites].max()
-        is_coarse = max(self.detectable_error, noise) > TOO_COARSE
+        sites, tally = slice(self.laws.n_sites), self.tally
+        coarseness = np.maximum(self._detectable_errors, self.noise_distances[sites])
+        # Among many sites that are all but certain, some will make one long stay by chance.
+        certainty = (
+            self.laws.largest(np.minimum(tally.observed, tally.expected))[sites] / tally.size
+        )
+        worst = coarseness[certainty < NEARLY_CERTAIN].max(initial=np.median(coarseness))
+        is_coarse = worst > TOO_COARSE
         return "inconclusive" if is_coarse or self.stuck_sites.size else "agrees"
 
     @cached_property
@@ -101,9 +108,13 @@ class Evidence:
             normal * np.sqrt(self.noise.time_bound[law]) + shift * np.sqrt(self.times),
         )
 
-    @cached_property
+    @property
     def detectable_error(self) -> float:
         """The least error in any state of any site that would be caught with the stated power."""
+        return float(self._detectable_errors.max())
+
+    @cached_property
+    def _detectable_errors(self) -> Floats:
         own, size = slice(self.laws.n_site_cells), self.tally.size
         variance = binomial_variances(self.tally.expected, size)[own] / size
         scale = self.margins(POWER)[own] ** 2 / size
@@ -111,8 +122,8 @@ class Evidence:
         errors = np.minimum(
             scale / 2 + np.sqrt(scale**2 / 4 + scale * variance), np.sqrt(scale) / 2
         )
-        can_err = self.laws.sizes[self.laws.law_of_cell[own]] > 1
-        return float(min(errors[can_err].max(initial=0.0), 1.0))
+        by_site = np.maximum.reduceat(errors, self.laws.starts[: self.laws.n_sites])
+        return np.minimum(by_site, 1.0) * (self.laws.site_sizes > 1)
 
     @cached_property
     def stuck_sites(self) -> Ints:
