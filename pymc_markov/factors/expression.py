@@ -68,6 +68,9 @@ class Node:
 class Fixed(Node):
     """An array that depends on no site: a constant, or a function of the other variables."""
 
+    made_by: tuple[Apply, Any] | None = None
+    """For a function: its last operation, and the nodes of that one's inputs."""
+
     def __init__(self, source: Any, shape: Shape | None = None) -> None:
         self.source = source if isinstance(source, Variable) else np.asarray(source)
         self.shape = self.source.shape if shape is None else shape
@@ -239,4 +242,4 @@ def _union(scopes: Sequence[Ints | None], ndim: int) -> Ints | None:
         return None
     packed = np.full((*shape, arity + 1), -1)
     np.put_along_axis(packed, slots * used, merged, axis=-1)
-    return packed[..., 1:]
+    return compact(packed[..., 1:])

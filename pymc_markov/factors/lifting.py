@@ -17,6 +17,7 @@ from pytensor.graph import Variable, vectorize_graph
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 
+from pymc_markov.factors.equality import kinds
 from pymc_markov.factors.evaluate import elementwise, evaluate
 from pymc_markov.factors.expression import (
     MAX_ENTRIES,
@@ -70,6 +71,7 @@ class Lifter:
     def __init__(self, leaf: Callable[[np.ndarray], Value], ndim: int, max_calls: int = 0) -> None:
         self._leaf, self._ndim, self._max_calls = leaf, ndim, max_calls
         self._lifted: dict[tuple, tuple[Value, Index]] = {}
+        self._kinds: dict[Fixed, np.ndarray] = {}
         self.constants: list[np.ndarray] = []
 
     def __call__(self, node: Node, index: Index) -> Value:
@@ -152,7 +154,12 @@ class Lifter:
         if node.value is not None:
             return self.gather(node.value, index)
         source = getattr(node.source, "values", node.source)
-        return self.gather(pt.specify_shape(pt.as_tensor(source), node.shape), index)
+        first_new = len(self.constants)
+        value = self.gather(pt.specify_shape(pt.as_tensor(source), node.shape), index)
+        if not any(isinstance(i, Variable) for i in index):
+            # Different positions may hold equal elements.
+            self.constants[first_new:] = [self.gather(kinds(node, self._kinds), index)]
+        return value
 
     def _map(self, node: Map, index: Index) -> Value:
         if isinstance(node.op, ps.Switch):

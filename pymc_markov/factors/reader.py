@@ -110,7 +110,8 @@ class Reader:
         if isinstance(op, ShapeOp | Shape_i) or all(constant_of(x) is not None for x in inputs):
             nodes = map(_constant, apply.outputs, values)
         elif is_fixed:
-            nodes = map(Fixed, self._rebuilt(apply, inputs), shapes)
+            nodes = fixed = list(map(Fixed, self._rebuilt(apply, inputs), shapes))
+            fixed[0].made_by = apply, inputs
         elif all(0 in shape for shape in shapes):
             nodes = map(Fixed, values)
         else:

@@ -1,15 +1,17 @@
 """Tabulate a term: its value at every joint state of each element's sites."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph import Variable
+from pytensor.graph.traversal import applys_between
 
+from pymc_markov.factors import equality
 from pymc_markov.factors.expression import (
     MAX_ENTRIES,
     Node,
@@ -19,7 +21,8 @@ from pymc_markov.factors.expression import (
     grid,
     rearrange,
 )
-from pymc_markov.factors.lifting import Index, Lifter, Value, cast, pad, shape_of
+from pymc_markov.factors.lifting import Index, Value, cast, pad, shape_of
+from pymc_markov.factors.segments import SegmentLifter
 from pymc_markov.factors.sites import Sites
 from pymc_markov.kernels.family import Family, Ints
 
@@ -44,7 +47,28 @@ def tabulate(term: Node, origin: str, sites: Sites, limit: int | None) -> list[T
 
     With a ``limit``, anything of up to that many entries is tabulated, even if that is slow.
     """
-    term = _sum_over_repeats(term)
+    summed = _sum_over_repeats(term)
+    tables = _tabulate(summed, origin, sites, limit)
+    work = largest_array([table.values for table in tables])
+    rows = max((prod(table.family.shape) for table in tables), default=0)
+    lookups = rows * term.size
+    # Data with few distinct values are better looked up one by one, in a much smaller table.
+    if summed.size < term.size and rows > 1 and work > max(_SMALL_TABLE, lookups // 4):
+        with suppress(Unsupported):
+            apart = _tabulate(term, origin, sites, limit)
+            if 4 * largest_array([table.values for table in apart]) <= work:
+                return apart
+    return tables
+
+
+def largest_array(outputs: Sequence[Variable]) -> int:
+    """Return the size of the largest array that a graph computes, as far as shapes are static."""
+    computed = [x for node in applys_between([], outputs) for x in node.outputs]
+    shapes = [getattr(x.type, "shape", ()) for x in computed]
+    return max((prod(n or 1 for n in shape) for shape in shapes), default=1)
+
+
+def _tabulate(term: Node, origin: str, sites: Sites, limit: int | None) -> list[Table]:
     if term.scope is None:
         raise Unsupported
     groups = list(_groups(term, sites))
@@ -72,7 +96,7 @@ def _groups(term: Node, sites: Sites) -> Iterator[tuple[Ints, tuple[int, ...], I
     assert term.scope is not None
     scopes = np.broadcast_to(term.scope, (*term.shape, term.scope.shape[-1]))
     sizes = np.append(sites.size, -1)[scopes].reshape(term.size, scopes.shape[-1])
-    kinds = _labels([sizes.T], (term.size,))
+    kinds = equality.labels([sizes.T], (term.size,))
     if not kinds.any():
         shape = tuple(int(size) for size in sizes[0] if size >= 0)
         yield scopes[..., : len(shape)], shape, grid(term.shape)
@@ -94,7 +118,7 @@ def _table(
     columns = np.broadcast_to(np.arange(prod(stored)).reshape(stored), elements).ravel()
 
     # Equal factors share a column. They are found from what goes into them, never by trial.
-    labels = _labels(constants if isinstance(values, Variable) else [values], elements)
+    labels = equality.labels(constants if isinstance(values, Variable) else [values], elements)
     if 2 * (labels.max() + 1) <= prod(stored):
         first = np.unique(labels, return_index=True)[1]
         picks = [np.broadcast_to(i, elements).ravel()[first] for i in index]
@@ -136,20 +160,5 @@ def _substitute(
             raise Unsupported
         return low + rows // strides[slots] % np.take(shape, slots)
 
-    lifter = Lifter(candidates, ndim, max_calls)
+    lifter = SegmentLifter(candidates, ndim, max_calls)
     return pad(cast(lifter(term, index), "float64"), ndim), lifter.constants
-
-
-def _labels(arrays: list[np.ndarray], elements: tuple[int, ...]) -> Ints:
-    """Number the elements from 0, equally where the arrays' trailing axes agree."""
-    rng = np.random.default_rng(0)
-    digest = np.zeros(elements, np.uint64)
-    for array in arrays:
-        array = pad(array, len(elements) + 1)
-        kept = array.shape[array.ndim - len(elements) :]
-        if prod(kept) > 1 and array.size:
-            bits = np.ascontiguousarray(array, np.float64).view(np.uint64).reshape(-1, prod(kept))
-            salts = rng.integers(2**64, size=(len(bits), 1), dtype=np.uint64)
-            hashes = pd.util.hash_array((bits + salts).ravel()).reshape(bits.shape)
-            digest += hashes.sum(axis=0).reshape(kept)
-    return pd.factorize(digest.ravel())[0]

@@ -65,10 +65,10 @@ def _split_total(node: Node) -> Iterator[Node]:
     elif isinstance(node, Map) and isinstance(node.op, ps.Add):
         for child in node.children:
             yield from _split_total(_broadcast(child, node))
-    elif (guard := _guard(node)) and (guard[0].arity == 0 or node.arity > 1):
+    elif (guard := _guard(node)) and (_is_apart(guard[0], node) or node.arity > 1):
         condition, wanted, value = guard
         pieces = [*_constraints(condition, wanted), *_split_total(_broadcast(value, node))]
-        if condition.arity == 0 or max(piece.arity for piece in pieces) < node.arity:
+        if _is_apart(condition, node) or max(piece.arity for piece in pieces) < node.arity:
             yield from pieces
         else:
             yield node
@@ -136,6 +136,11 @@ def _guard(node: Node) -> tuple[Node, bool, Node] | None:
             if (constant := constant_of(other)) is not None and np.isneginf(constant).all():
                 return condition, wanted, value
     return None
+
+
+def _is_apart(condition: Node, node: Node) -> bool:
+    """Say whether a condition is about no site, or about all elements of ``node`` at once."""
+    return condition.arity == 0 or condition.size == 1 < node.size
 
 
 def _guarded(condition: Node, wanted: bool, value: Node) -> Node:

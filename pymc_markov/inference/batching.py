@@ -1,6 +1,5 @@
 """Evaluate a graph at many draws at once, with NumPy and so without compiling."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -102,10 +101,3 @@ class Batched:
             return [np.stack(results) for results in zip(*draws, strict=True)]
 
         return loop
-
-
-def largest_array(outputs: Sequence[Variable]) -> int:
-    """Return the size of the largest array in a graph that is not constant, among those known."""
-    computed = [x for node in applys_between([], outputs) for x in node.outputs]
-    shapes = [getattr(x.type, "shape", ()) for x in computed]
-    return max((math.prod(n or 1 for n in shape) for shape in shapes), default=1)

@@ -7,7 +7,8 @@ import numpy as np
 import pymc as pm
 from pytensor.graph import Variable
 
-from pymc_markov.inference.batching import Batched, largest_array
+from pymc_markov.factors.tables import largest_array
+from pymc_markov.inference.batching import Batched
 from pymc_markov.inference.engine import Arrays, batch_length
 from pymc_markov.inference.normalizer import possible
 from pymc_markov.inference.reduction import Reduction

@@ -13,7 +13,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from pymc_markov.factors.graph import FactorGraph
 from pymc_markov.factors.sites import is_discrete
-from pymc_markov.inference.batching import largest_array
+from pymc_markov.factors.tables import largest_array
 from pymc_markov.inference.tails import NEGLECTED_MASS, Cutoff
 from pymc_markov.kernels.elimination.ordering import MAX_ENTRIES
 from pymc_markov.kernels.elimination.structure import Structure, interaction_graph

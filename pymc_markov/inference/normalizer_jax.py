@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from pytensor.link.jax.dispatch import jax_funcify
 
+from pymc_markov.factors.intervals import IntervalSums
 from pymc_markov.inference.gradients import WithGradient
 from pymc_markov.inference.normalizer import LogNormalizer, possible
 
@@ -41,3 +42,19 @@ def _jax_with_gradient(op: WithGradient, **kwargs: Any) -> Callable:
         return primals[0], sum(changes, jax.numpy.zeros_like(primals[0]))
 
     return with_gradient
+
+
+@jax_funcify.register(IntervalSums)
+def _jax_interval_sums(op: IntervalSums, **kwargs: Any) -> Callable:
+    origins, origin = np.unique(op.starts, return_inverse=True)
+    begun = (np.arange(op.length) >= origins[:, None])[..., None]
+
+    def collect(rows: Any) -> Any:
+        running = jax.numpy.where(begun, rows, 0).cumsum(axis=1)
+        return jax.numpy.where((op.starts < op.stops)[:, None], running[origin, op.stops - 1], 0)
+
+    def spread(sums: Any) -> Any:
+        rows = jax.ShapeDtypeStruct((op.length, sums.shape[1]), sums.dtype)
+        return jax.linear_transpose(collect, rows)(sums)[0]
+
+    return spread if op.transposed else collect

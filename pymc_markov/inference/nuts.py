@@ -81,19 +81,20 @@ class NutsEngine(Engine):
 
     def _logp_and_gradient(self) -> list[Variable]:
         logp, variables = self._model.logp(), self._model.value_vars
-        pieces = self._split(self._position)
-        inputs = {one: typed_like(one, pieces[one.name].astype(one.dtype)) for one in variables}
-        data = {
-            one: one.type.make_constant(one.get_value())
-            for one in filter(is_data, graph_inputs([logp]))
-        }
-        [logp] = substitute([logp], inputs | data, copy=True)
-        logp = rewrite_pregrad(logp)
+        tensors = {x: pt.tensor(dtype=x.dtype, shape=self._shapes[x.name]) for x in variables}
+        inputs = {one: typed_like(one, tensor) for one, tensor in tensors.items()}
+        data = {x: x.type.make_constant(x.get_value()) for x in graph_inputs([logp]) if is_data(x)}
+        logp = rewrite_pregrad(*substitute([logp], inputs | data, copy=True))
         try:
-            gradient = pytensor.grad(logp, self._position, disconnected_inputs="ignore")
+            gradients = pytensor.grad(logp, [*tensors.values()], disconnected_inputs="ignore")
         except (NotImplementedError, NullTypeGradError) as error:
             raise NoGradientError from error
-        return [logp.astype("float64"), gradient]
+        gradient = pt.concatenate([one.ravel() for one in gradients])
+        pieces = self._split(self._position)
+        return substitute(
+            [logp.astype("float64"), gradient.astype("float64")],
+            {tensor: pieces[one.name].astype(one.dtype) for one, tensor in tensors.items()},
+        )
 
     def prepare(self) -> None:
         with self._model:
@@ -157,9 +158,8 @@ class NutsEngine(Engine):
         rng = np.random.default_rng(chain.seed)
         for reach in [free] * (self._retries + 1) + [0] + [1] * self._retries:
             position = centre + reach * rng.uniform(-1, 1, self._size)
-            with COMPILING:
-                logp, gradient = self._function(position)
-            if np.isfinite(logp) and np.isfinite(gradient).all():
+            pointers = map(np.ctypeslib.as_ctypes, (position, np.empty(self._size), np.empty(1)))
+            if self._callbacks[0].ctypes(self._size, *pointers, None) == 0:
                 return position
         with COMPILING, pytensor.config.change_flags(mode="FAST_COMPILE"):
             terms = {name: float(x) for name, x in self._model.point_logps(point).items()}

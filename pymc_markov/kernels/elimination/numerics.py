@@ -8,8 +8,16 @@ import numpy as np
 from pymc_markov.kernels.family import Floats
 
 # Sums may be reordered, but -inf and NaN keep their meaning, and division never raises.
-kernel = numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc", "nsz"}, error_model="numpy")
-_in_order = numba.njit(cache=True, fastmath={"contract"}, error_model="numpy", forceinline=True)
+kernel = numba.njit(
+    cache=True,
+    nogil=True,
+    no_cfunc_wrapper=True,
+    fastmath={"contract", "reassoc", "nsz"},
+    error_model="numpy",
+)
+_in_order = numba.njit(
+    cache=True, no_cfunc_wrapper=True, fastmath={"contract"}, error_model="numpy", forceinline=True
+)
 
 _LOG2_HIGH, _LOG2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12, -1, -1))

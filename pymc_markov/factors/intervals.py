@@ -1,0 +1,119 @@
+"""The Op that sums fixed intervals of rows.
+
+It keeps one running sum from each distinct start. Nothing is subtracted, so ``-inf`` and small terms
+beside large ones stay exact, and so do the zeros of a gradient.
+"""
+
+import hashlib
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numba
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Apply, Op
+from pytensor.graph.replace import _vectorize_node
+from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
+from pytensor.tensor import TensorVariable
+
+from pymc_markov.kernels import linking
+from pymc_markov.kernels.family import Floats, Ints
+
+
+class IntervalSums(Op):
+    """From a matrix of ``length`` rows to the sum of ``rows[start:stop]`` for each interval.
+
+    If ``transposed``, it spreads each row of its input over that row's interval instead.
+    """
+
+    __props__ = ("fingerprint",)
+
+    def __init__(self, starts: Ints, stops: Ints, length: int, transposed: bool = False) -> None:
+        self.starts, self.stops, self.length, self.transposed = starts, stops, length, transposed
+        # One row for each interval that is not empty: its index, start and stop, in rising order.
+        order = np.lexsort([stops, starts])
+        intervals = np.column_stack([order, starts[order], stops[order]]).astype(np.int64)
+        self.intervals = intervals[intervals[:, 1] < intervals[:, 2]]
+        self.n_rows = length if transposed else starts.size
+        described = f"{length} {starts.size} {transposed}".encode() + self.intervals.tobytes()
+        self.fingerprint = hashlib.sha256(described).hexdigest()
+
+    def __str__(self) -> str:
+        return "IntervalSums.T" if self.transposed else "IntervalSums"
+
+    @property
+    def kernel(self) -> Any:
+        return _spread if self.transposed else _collect
+
+    def apply(self, rows: Floats) -> Floats:
+        """Do the same to an array."""
+        result = np.zeros((self.n_rows, rows.shape[1]))
+        self.kernel(np.require(rows, np.float64, "CW"), self.intervals, result)
+        return result
+
+    def make_node(self, rows: TensorVariable) -> Apply:
+        result = pt.tensor(dtype="float64", shape=(self.n_rows, rows.type.shape[1]))
+        return Apply(self, [rows.astype("float64")], [result])
+
+    def infer_shape(self, node: Apply, shapes: Sequence) -> list:
+        return [(self.n_rows, shapes[0][1])]
+
+    def perform(self, node: Apply, inputs: Sequence, outputs: list) -> None:
+        outputs[0][0] = self.apply(inputs[0])
+
+    def pullback(self, inputs: Sequence, outputs: Sequence, cotangents: Sequence) -> list:
+        return [
+            IntervalSums(self.starts, self.stops, self.length, not self.transposed)(*cotangents)
+        ]
+
+
+@numba.njit(cache=True, nogil=True)
+def _collect(rows: Floats, intervals: Ints, sums: Floats) -> None:
+    for column in range(rows.shape[1]):
+        total, row = 0.0, 0
+        for i in range(len(intervals)):
+            if i == 0 or intervals[i, 1] != intervals[i - 1, 1]:
+                total, row = 0.0, intervals[i, 1]
+            while row < intervals[i, 2]:
+                total += rows[row, column]
+                row += 1
+            sums[intervals[i, 0], column] = total
+
+
+@numba.njit(cache=True, nogil=True)
+def _spread(sums: Floats, intervals: Ints, rows: Floats) -> None:
+    for column in range(rows.shape[1]):
+        total = 0.0
+        for i in range(len(intervals) - 1, -1, -1):
+            total += sums[intervals[i, 0], column]
+            is_shortest = i == 0 or intervals[i, 1] != intervals[i - 1, 1]
+            for row in range(
+                intervals[i, 1] if is_shortest else intervals[i - 1, 2], intervals[i, 2]
+            ):
+                rows[row, column] += total
+            if is_shortest:
+                total = 0.0
+
+
+@_vectorize_node.register(IntervalSums)
+def _more_columns(op: IntervalSums, node: Apply, stacked: TensorVariable) -> list[TensorVariable]:
+    moved = pt.moveaxis(stacked, -2, 0)
+    sums = op(moved.reshape((moved.shape[0], -1)))
+    return [pt.moveaxis(sums.reshape((op.n_rows, *tuple(moved.shape)[1:])), 0, -2)]
+
+
+@register_funcify_and_cache_key(IntervalSums)
+def _numba_interval_sums(op: IntervalSums, **kwargs: Any) -> tuple[Callable, str]:
+    intervals, n_rows, matrix = op.intervals, op.n_rows, np.empty((0, 0))
+    kernel = linking.by_symbol(op.kernel, (matrix, intervals, matrix), op.kernel.__name__)
+
+    @numba_njit
+    def interval_sums(rows: Floats) -> Floats:
+        result = np.zeros((n_rows, rows.shape[1]))
+        kernel((np.ascontiguousarray(rows), intervals, result))
+        return result
+
+    # The disk cache sees no code, so the key has to.
+    code = inspect.getsource(interval_sums.py_func) + inspect.getsource(linking)
+    return interval_sums, hashlib.sha256((op.fingerprint + code).encode()).hexdigest()
