@@ -1,9 +1,9 @@
 """Time the chain distribution and what is done with a fitted chain.
 
-    python benchmarks/hidden_chains.py peers      beside pymc-extras, once compiled
-    python benchmarks/hidden_chains.py panel      fit 10,000 ragged sequences with gaps
-    python benchmarks/hidden_chains.py sweep [INPUT ...]
-                                                  each function's first call, in its own process
+python benchmarks/hidden_chains.py peers      beside pymc-extras, once compiled
+python benchmarks/hidden_chains.py panel      fit 10,000 ragged sequences with gaps
+python benchmarks/hidden_chains.py sweep [INPUT ...]
+                                              each function's first call, in its own process
 """
 
 import argparse
