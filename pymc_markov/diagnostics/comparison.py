@@ -17,6 +17,7 @@ from pymc_markov.diagnostics.laws import KINDS
 from pymc_markov.diagnostics.model_reference import ModelReference
 from pymc_markov.diagnostics.noise import binomial_variances
 from pymc_markov.diagnostics.references import ChainReference, Reference, vector_reference
+from pymc_markov.exact.conditional import Bounds
 from pymc_markov.exact.distribution import ExactDistribution, with_states
 
 
@@ -120,6 +121,7 @@ def compare_to_exact(
     transitions: bool = False,
     group: str = "posterior",
     coords: Coords = None,
+    bounds: Bounds | None = None,
 ) -> Comparison:
     """Test whether the draws of any sampler follow an exact distribution.
 
@@ -143,6 +145,8 @@ def compare_to_exact(
         The group to read from a DataTree.
     coords : dict, optional
         The chains, draws and sites to keep, by their coordinates.
+    bounds : dict, optional
+        For a model with unbounded counts, as for :func:`exact_distribution`.
 
     Returns
     -------
@@ -160,21 +164,21 @@ def compare_to_exact(
         raise ValueError(f"level must be between 0 and 1, got {level!r}; 0.01 is usual.")
     samples = {dim: labels for dim, labels in (coords or {}).items() if dim in SAMPLE_DIMS}
     sites = {dim: labels for dim, labels in (coords or {}).items() if dim not in SAMPLE_DIMS}
-    reference = match(read_group(draws, group, samples), exact, var_names, sites)
+    dataset = read_group(draws, group, samples)
+    reference: Reference
+    if bounds and not isinstance(exact, pm.Model):
+        raise ValueError(f"bounds applies to a model, and exact is a {type(exact).__name__}.")
+    if isinstance(exact, pm.Model | ExactDistribution):
+        reference = ModelReference(dataset, exact, var_names, sites, bounds)
+    elif isinstance(exact, MarkovChain):
+        reference = ChainReference(select(dataset, sites), exact, var_names)
+    else:
+        reference = vector_reference(dataset, exact, var_names, sites)
     if not transitions:
         return Comparison(Evidence(reference, level))
     if not isinstance(reference, ChainReference):
         raise ValueError("transitions=True needs a MarkovChain, such as exact_kernel(step).")
     return Comparison(Evidence(reference, level, reference.test_transitions()))
-
-
-def match(dataset: xr.Dataset, exact: Any, var_names: Names, coords: Coords) -> Reference:
-    """Pair draws with any kind of exact distribution."""
-    if isinstance(exact, pm.Model | ExactDistribution):
-        return ModelReference(dataset, exact, var_names, coords)
-    if isinstance(exact, MarkovChain):
-        return ChainReference(select(dataset, coords), exact, var_names)
-    return vector_reference(dataset, exact, var_names, coords)
 
 
 def assert_matches_exact(

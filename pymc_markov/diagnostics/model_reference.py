@@ -10,7 +10,7 @@ import xarray as xr
 from pymc_markov.diagnostics.draws import Coords, Draws, Names, as_names, select_sites
 from pymc_markov.diagnostics.laws import Laws
 from pymc_markov.diagnostics.references import Reference
-from pymc_markov.exact.conditional import Conditional, Probe
+from pymc_markov.exact.conditional import Bounds, Conditional, Probe
 from pymc_markov.exact.distribution import ExactDistribution
 from pymc_markov.factors.sites import discrete_rvs, is_discrete
 from pymc_markov.kernels.elimination import component_costs
@@ -30,10 +30,11 @@ class ModelReference(Reference):
         exact: pm.Model | ExactDistribution,
         var_names: Names,
         coords: Coords,
+        bounds: Bounds | None,
     ) -> None:
         if isinstance(exact, pm.Model):
             self._parameters = parameter_draws(dataset, exact)
-            conditional = Conditional(exact, draw_of(self._parameters, 0, 0))
+            conditional = Conditional(exact, draw_of(self._parameters, 0, 0), bounds)
             self._tables = conditional.tables(conditional.given)
         else:
             self._parameters, conditional, self._tables = {}, exact.conditional, exact.tables

@@ -10,7 +10,7 @@ from scipy import sparse, special
 from pymc_markov.diagnostics.draws import Draws, discrete_variables, read_group
 from pymc_markov.diagnostics.laws import Laws
 from pymc_markov.diagnostics.model_reference import draw_of, match_sites, parameter_draws
-from pymc_markov.exact.conditional import Conditional
+from pymc_markov.exact.conditional import Bounds, Conditional
 from pymc_markov.exact.distribution import with_states
 from pymc_markov.factors.sites import discrete_rvs
 from pymc_markov.kernels.elimination import component_costs
@@ -26,6 +26,7 @@ def state_probabilities(
     *,
     model: pm.Model | None = None,
     group: str = "posterior",
+    bounds: Bounds | None = None,
 ) -> xr.DataArray:
     """Estimate the law of each element of a discrete variable.
 
@@ -40,6 +41,8 @@ def state_probabilities(
         conditional on the continuous variables, and on the other sites too if they are too
         tangled to sum out.
     group : str
+    bounds : dict, optional
+        For a model with unbounded counts, as for :func:`exact_distribution`.
 
     Returns
     -------
@@ -58,7 +61,7 @@ def state_probabilities(
         by_cell = frequencies(draws)
     else:
         names = [rv.name for rv in discrete_rvs(model, var_name)]
-        draws, by_cell = _average_conditionals(dataset, model, names)
+        draws, by_cell = _average_conditionals(dataset, model, names, bounds)
     if len(names) != 1:
         raise ValueError(f"The draws hold {names}. Choose one with var_name.")
     variable, values = next(x for x in draws.by_variable(by_cell, 0.0) if x[0].name == names[0])
@@ -73,10 +76,10 @@ def frequencies(draws: Draws) -> Floats:
 
 
 def _average_conditionals(
-    dataset: xr.Dataset, model: pm.Model, names: list[str]
+    dataset: xr.Dataset, model: pm.Model, names: list[str], bounds: Bounds | None
 ) -> tuple[Draws, Floats]:
     parameters = parameter_draws(dataset, model)
-    conditional = Conditional(model, draw_of(parameters, 0, 0))
+    conditional = Conditional(model, draw_of(parameters, 0, 0), bounds)
     graph, sizes = conditional.graph, conditional.sites.size
     cost = component_costs(sizes, [family.scopes for family in graph.families])[1].sum()
     is_cheap = cost <= MAX_COST_PER_SITE * sizes.size

@@ -26,6 +26,7 @@ from pymc_markov.diagnostics.plots.accuracy import plot_comparison, plot_total_v
 from pymc_markov.diagnostics.plots.traces import MAX_PANELS, plot_autocorrelation, plot_trace
 from pymc_markov.diagnostics.stuck import FROZEN
 from pymc_markov.diagnostics.summaries import summary
+from pymc_markov.exact.conditional import Bounds
 from pymc_markov.version import __version__
 
 MAX_ROWS = 40
@@ -65,6 +66,7 @@ def report(
     var_names: Names = None,
     transitions: bool = False,
     group: str = "posterior",
+    bounds: Bounds | None = None,
     details: Mapping[str, Any] | None = None,
 ) -> Report:
     """Write an HTML page with the verdict, tables, plots, samplers, seed and versions.
@@ -73,7 +75,7 @@ def report(
 
     Parameters
     ----------
-    idata, exact, var_names, transitions, group
+    idata, exact, var_names, transitions, group, bounds
         As for :func:`compare_to_exact`. Without ``exact``, the verdict rests on :func:`summary`.
     path : str or Path, optional
         The file to write. Leave it out to only show the report in a notebook.
@@ -94,7 +96,9 @@ def report(
     dataset = read_group(idata, group)
     comparison, tables = None, {}
     if exact is not None:
-        comparison = compare_to_exact(dataset, exact, var_names, transitions=transitions)
+        comparison = compare_to_exact(
+            dataset, exact, var_names, transitions=transitions, bounds=bounds
+        )
         tested = [variable.name for variable in comparison.evidence.draws.variables]
         var_names = tested if set(tested) <= set(dataset.data_vars) else var_names
         tables["States"] = _worst(comparison.table, comparison.table["p_value"])

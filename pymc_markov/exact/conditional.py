@@ -85,7 +85,7 @@ class Conditional:
             name = sites.variable_of(int(sites.size.argmin())).name
             raise ValueError(
                 f"{name!r} has no greatest value, so its states cannot be summed. Truncate it, "
-                f"as in exact_distribution(bounds={{{name!r}: (0, 100)}})."
+                f"as in bounds={{{name!r}: (0, 100)}}."
             )
         for term in self.graph.untabulated:
             digits = np.log10(sites.size[term.sites]).sum()

@@ -84,3 +84,13 @@ def test_coordinates_select_sites_with_their_own_laws():
         table = pmk.compare_to_exact(draws, reference, coords={"city": ["c", "a"]}).table
         assert table["exact"].xs(1, level="state").round(6).to_dict() == {"x[c]": 0.9, "x[a]": 0.1}
         assert table["z"].abs().max() < 4
+
+
+def test_unbounded_counts_are_compared_within_bounds():
+    with pm.Model() as model:
+        pm.Binomial("y", pm.Poisson("n", pm.Exponential("rate", 0.2)), 0.25, observed=2)
+    rng = np.random.default_rng(0)
+    rate = rng.uniform(2, 6, (2, 500))
+    for missed, verdict in ((0.75, "agrees"), (0.9, "disagrees")):
+        draws = {"rate": rate, "n": 2 + rng.poisson(missed * rate)}
+        assert pmk.compare_to_exact(draws, model, bounds={"n": (0, 40)}).verdict == verdict

@@ -21,6 +21,8 @@ class Extras(NamedTuple):
     escape: Callable[[str], str] = str
     square: Callable[[Any], Any] = lambda _: None
     """Gives both axes of a panel one scale."""
+    marker_size: Callable[[float], float] = float
+    """Converts a marker's area."""
     finish: Callable[[Any], None] = lambda _: None
     figure_kwargs: tuple[tuple[str, Any], ...] = ()
 
@@ -44,6 +46,18 @@ def _bokeh_image(pixels: np.ndarray, extent: Extent, target: Any) -> Any:
     left, right, bottom, top = extent
     packed = np.ascontiguousarray(pixels).view(np.uint32)[..., 0]
     return target.image_rgba([packed], x=left, y=bottom, dw=right - left, dh=top - bottom)
+
+
+def _plotly_square(target: Any) -> None:
+    axes = target.figure.get_subplot(target.row, target.col)
+    axes.xaxis.update(constrain="domain")
+    axes.yaxis.update(constrain="domain", scaleanchor=axes.yaxis.anchor)
+
+
+def _bokeh_square(target: Any) -> None:
+    width, height = (span.end - span.start for span in (target.x_range, target.y_range))
+    target.frame_height = round(0.8 * target.height)
+    target.frame_width = round(target.frame_height * width / height)
 
 
 def _record_image(pixels: np.ndarray, extent: Extent, target: list) -> Any:
@@ -82,11 +96,16 @@ EXTRAS = {
         figure_kwargs=(("layout", "compressed"),),
     ),
     "plotly": Extras(
-        _plotly_image, escape=lambda text: html.escape(text, quote=False).replace("$", "&#36;")
+        _plotly_image,
+        escape=lambda text: html.escape(text, quote=False).replace("$", "&#36;"),
+        square=_plotly_square,
     ),
-    # A zero-width space breaks up the delimiters of mathematics.
     "bokeh": Extras(
-        _bokeh_image, escape=lambda text: text.replace("$", "$\u200b").replace("\\", "\\\u200b")
+        _bokeh_image,
+        # A zero-width space breaks up the delimiters of mathematics.
+        escape=lambda text: text.replace("$", "$\u200b").replace("\\", "\\\u200b"),
+        square=_bokeh_square,
+        marker_size=lambda area: 1.3 * area**0.5,
     ),
     "none": Extras(_record_image),
 }

@@ -77,6 +77,8 @@ class Canvas:
         if shape == "image":
             artist = self._extras.image(args[0], args[1], target)
         else:
+            if shape == "scatter":
+                style["size"] = self._extras.marker_size(style["size"])
             style |= {} if chosen is True else chosen
             artist = getattr(self._backend, shape)(*args, target, **style)
         self._artists.setdefault(visual, np.full(len(self._targets), None))[panel] = artist
@@ -114,7 +116,7 @@ class Canvas:
         at = np.arange(len(labels)) if positions is None else np.asarray(positions)
         shown = [self._shown(label) for label in labels[::stride]]
         is_crowded = axis == "x" and (max(map(len, shown), default=0) + 1) * len(shown) > room
-        style = {"size": SMALL} | ({"rotation": 90} if is_crowded else {})
+        style = {"size": SMALL - 2 * (len(shown) > 24)} | ({"rotation": 90} if is_crowded else {})
         self.draw(panel, f"{axis}ticks", f"{axis}ticks", at[::stride].tolist(), shown, **style)
 
     def limits(self, panel: int, x: Any = None, y: Any = None) -> None:
@@ -158,6 +160,13 @@ def round_up(value: float) -> int:
     """Return the first of 1, 2, 5, 10, 20, ... that is at least ``value``."""
     scale = 10 ** math.floor(math.log10(max(value, 1)))
     return next(step * scale for step in (1, 2, 5, 10) if step * scale >= value)
+
+
+def brief(probability: float) -> str:
+    """Write a probability in few characters, without rounding it to 0 or 1."""
+    if 0.995 <= probability < 1 - 1e-12:
+        return f"{probability:.3f}" if probability < 0.9995 else "≈1"
+    return f"{probability:.2g}" if probability >= 0.01 else f"{probability:.0e}".replace("-0", "-")
 
 
 def join_labels(states: Iterable[Any]) -> list[str]:

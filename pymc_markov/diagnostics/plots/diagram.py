@@ -10,7 +10,7 @@ from scipy.spatial import KDTree, distance
 
 from pymc_markov.chains import MarkovChain
 from pymc_markov.chains.labels import find
-from pymc_markov.diagnostics.plots.canvas import GREY, INK, SMALL, Canvas, join_labels
+from pymc_markov.diagnostics.plots.canvas import GREY, INK, SMALL, Canvas, brief, join_labels
 from pymc_markov.diagnostics.plots.matrices import as_chain
 from pymc_markov.kernels.family import Floats, Ints
 
@@ -126,7 +126,7 @@ def _draw_moves(canvas: Canvas, moves: sparse.coo_array, points: Points, radius:
         canvas.segments(0, "move", chosen.real, chosen.imag, color=GREY, width=width, alpha=0.8)
     if is_detailed and moves.nnz <= MAX_NUMBERED_MOVES:
         for at, p in zip(anchors, moves.data, strict=True):
-            canvas.text(0, "number", at.real, at.imag, f"{p:.2g}", color=INK, size=SMALL - 1)
+            canvas.text(0, "number", at.real, at.imag, brief(p), color=INK, size=SMALL - 1)
 
 
 def _arrows(origin: Ints, end: Ints, points: Points, radius: float) -> tuple[Points, Points]:
@@ -152,9 +152,8 @@ def _arrows(origin: Ints, end: Ints, points: Points, radius: float) -> tuple[Poi
     curves = (np.array([1, 3, 3, 1]) * t**powers * (1 - t) ** (3 - powers) @ controls).T
     tip = curves[:, -1]
     barbs = tip + 0.4 * radius * arrive * np.exp([[0.4j], [-0.4j]])
-    anchors = np.where(
-        is_loop, curves[:, 10] + 0.7 * radius * along, curves[:, 10] + 0.5j * radius * along
-    )
+    outward = np.where(is_loop, along, 1j * along)
+    anchors = curves[:, 10] + radius * (0.8 * outward.real + 0.5j * outward.imag)
     return np.c_[curves, barbs[0], tip, barbs[1]], anchors
 
 

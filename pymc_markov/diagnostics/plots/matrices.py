@@ -13,6 +13,7 @@ from pymc_markov.diagnostics.plots.canvas import (
     PALE,
     SMALL,
     Canvas,
+    brief,
     join_labels,
     shade_probabilities,
 )
@@ -51,9 +52,8 @@ def plot_transition_matrix(chain: Any, **options: Any) -> PlotCollection:
     if n <= MAX_NUMBERED_STATES:
         for row, column in np.argwhere(blocks):
             p = blocks[row, column]
-            number = f"{p:.2g}" if p >= 0.01 else f"{p:.0e}".replace("e-0", "e-")
             color = "#ffffff" if p > 0.3 * blocks.max() else "#000000"
-            canvas.text(0, "number", column, -row, number, color=color, size=SMALL - n // 6)
+            canvas.text(0, "number", column, -row, brief(p), color=color, size=SMALL - n // 6)
     labels = join_labels(chain.states)
     most = 32 if n <= 32 else 12
     canvas.ticks(0, "x", labels, most=most, room=math.floor(10 * inches))
