@@ -68,7 +68,8 @@ def _split_total(node: Node) -> Iterator[Node]:
     elif (guard := _guard(node)) and (_is_apart(guard[0], node) or node.arity > 1):
         condition, wanted, value = guard
         pieces = [*_constraints(condition, wanted), *_split_total(_broadcast(value, node))]
-        if _is_apart(condition, node) or max(piece.arity for piece in pieces) < node.arity:
+        narrower = [piece.arity < node.arity for piece in pieces]
+        if _is_apart(condition, node) or all(narrower) or (any(narrower) and node.arity > 2):
             yield from pieces
         else:
             yield node

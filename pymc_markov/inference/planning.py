@@ -11,6 +11,7 @@ from pytensor.graph import Variable
 from pymc_markov.factors.sites import SiteVariable, discrete_rvs
 from pymc_markov.inference.engine import Arrays
 from pymc_markov.inference.reduction import Reduction, natural_point
+from pymc_markov.inference.stepping import best_step, free_discrete
 from pymc_markov.inference.tails import NEGLECTED_MASS
 
 type Marginalize = Literal["auto"] | bool | Sequence[Variable | str]
@@ -46,8 +47,12 @@ def plan(
     steps = as_steps(step)
     reduction = reduce(model, natural_point(model), marginalize, steps)
     rows = {rv.name: ("NUTS", "it is continuous") for rv in reduction.kept}
-    for name, reason in reduction.reasons.items():
-        rows[name] = "Gibbs", reason
+    if stepped := [rv.name for rv in free_discrete(model, steps) if rv.name in reduction.reasons]:
+        method = best_step(model, stepped).__name__
+        rows |= {name: (method, reduction.reasons[name]) for name in stepped}
+    for given in steps:
+        names = [model.values_to_rvs[value].name for value in given.vars]
+        rows |= dict.fromkeys(names, (type(given).__name__, "this step was given"))
     rows |= {rv.name: ("drawn afterwards", "nothing depends on it") for rv in reduction.forward}
     method = "summed out" if reduction.kept else "independent draws"
     for variable in reduction.graph.sites.variables if reduction.graph else ():

@@ -14,7 +14,6 @@ from pymc.util import RandomState, get_random_generator
 from rich.theme import Theme
 from threadpoolctl import threadpool_limits
 
-from pymc_markov.factors.sites import is_discrete
 from pymc_markov.inference import arguments
 from pymc_markov.inference.completion import Completion
 from pymc_markov.inference.convergence import warn_about_convergence
@@ -26,6 +25,7 @@ from pymc_markov.inference.planning import Marginalize, as_steps, reduce
 from pymc_markov.inference.recording import Recorder
 from pymc_markov.inference.reduction import Reduction, natural_point
 from pymc_markov.inference.running import Job, Outcome, run_chains
+from pymc_markov.inference.stepping import SteppingEngine, best_step, free_discrete
 from pymc_markov.inference.tails import BoundTooLowError
 from pymc_markov.inference.trace import assemble
 
@@ -178,8 +178,12 @@ def _engine(reduction: Reduction, steps: list[Any], settings: arguments.Settings
         return NoVariablesEngine(sum(value.size for value in reduction.point.values()))
     is_whole = not (reduction.summed or reduction.forward)
     model = reduction.model if is_whole else reduced_model(reduction)
-    if steps or any(map(is_discrete, model.free_RVs)):
-        return PyMCEngine(model, settings.for_pymc() | {"step": steps or None})
+    if discrete := free_discrete(model, steps):
+        if not (steps or settings.needs_pymc):
+            return SteppingEngine(model, settings.nuts)
+        steps = [best_step(model, discrete)(discrete, model=model), *steps]
+    if steps:
+        return PyMCEngine(model, settings.for_pymc() | {"step": steps})
     if not settings.needs_pymc:
         try:
             return NutsEngine(model, settings.nuts, settings.jitter_max_retries)

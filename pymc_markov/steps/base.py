@@ -120,21 +120,23 @@ class SiteStep(BlockedStep):
 
     def run(self, point: Point, draws: int) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         """Return the values and statistics of successive draws, with other variables held fixed."""
-        if (moves := self._moves) is None or moves.density.graph.data.replaced():
-            moves = self._begin(point)
+        if self._moves is None or self._moves.density.graph.data.replaced():
+            self.begin(point, self._unset(point) if self.memory is None else [])
         else:
-            moves.density.load(point)
+            self._moves.density.load(point)
+        moves = self._moves
+        assert moves is not None
         states = np.empty((draws, len(moves.density.sites)), np.int64)
         accepted = moves.advance(states, self.tune, self.rng)
         return moves.density.sites.unpack(states), self._statistics(moves, accepted)
 
-    def _begin(self, point: Point) -> Moves:
+    def begin(self, point: Point, unset: list[str]) -> dict[str, np.ndarray]:
+        """Start a chain, and return its first values. Only the ``unset`` variables may change."""
         memory, self.memory = self.memory, None
-        unset = self._unset(point) if memory is None else []
         moves = self.plan(point, unset, self.rng, apart=self.starts_apart)
         moves.restore(memory)
         self._moves, self.starts_apart = moves, False
-        return moves
+        return moves.density.sites.unpack(moves.density.state.copy())
 
     def parents(self, point: Point) -> list[Variable]:
         """Return the other value variables that the step's moves depend on."""

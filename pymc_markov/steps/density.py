@@ -157,7 +157,7 @@ class Density:
 
     def outside(self, site: int, value: int) -> ValueError:
         """Return the error for a value that is out of range."""
-        low, high = self.sites.low[site], self.sites.high[site]
+        low, high = int(self.sites.low[site]), int(self.sites.high[site])
         limits = [f"at least {low}"] * (low > -UNBOUNDED) + [f"at most {high}"] * (high < UNBOUNDED)
         return BadStart(
             f"{self.sites.label(site)} starts at {value}, but must be {' and '.join(limits)}. "

@@ -60,10 +60,10 @@ def compile_formula(formula: Formula) -> Compiled:
         "    return total\n"
     )
     cacheable = None not in writer.keys
-    identity = [source, writer.keys, pytensor.__version__] if cacheable else uuid.uuid4()
+    identity = [__name__, source, writer.keys, pytensor.__version__] if cacheable else uuid.uuid4()
     key = hashlib.sha256(str(identity).encode()).hexdigest()
     if key not in _compiled:
-        names = {"np": np, "inf": np.inf, **writer.functions}
+        names = {"__name__": __name__, "np": np, "inf": np.inf, **writer.functions}
         function = compile_numba_function_src(source, "term", names, cache_key=key)
         options = {"cache": cacheable, "fastmath": _FAST_MATH, "error_model": "numpy"}
         _compiled[key] = numba.cfunc(_SIGNATURE, **options)(function)

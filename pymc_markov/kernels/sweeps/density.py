@@ -46,6 +46,16 @@ def local_score(tables: Tables, terms: Terms | None, site: int) -> Score:
     return table_score(tables, site) + untabulated_score(tables, terms, site)
 
 
+@helper
+def zeros_at(tables: Tables, terms: Terms | None, site: int, value: int) -> float:
+    """Count the site's factors that would not be finite if it had a value."""
+    old = tables.state[site]
+    assign(tables, terms, site, value)
+    count = local_score(tables, terms, site).imag
+    assign(tables, terms, site, old)
+    return count
+
+
 @inlined
 def in_range(tables: Tables, site: int, value: int) -> bool:
     return tables.low[site] <= value <= tables.high[site]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_markov.kernels.family import UNBOUNDED, Floats, Ints
-from pymc_markov.kernels.sweeps.density import propose, propose_together
+from pymc_markov.kernels.sweeps.density import in_range, propose, propose_together, zeros_at
 from pymc_markov.kernels.sweeps.gibbs import Ranges, draw, leap, tune_height
 from pymc_markov.kernels.sweeps.primitives import Stream, below, helper, inlined, uniform
 from pymc_markov.kernels.sweeps.tables import Tables, list_weights, two_weights
@@ -41,6 +41,11 @@ def walk_probabilities(lengths: Ints, scale: float) -> Floats:
     return ((1 + (abs(lengths) - 1) / scale) ** -2 - (1 + abs(lengths) / scale) ** -2) / 2
 
 
+@inlined
+def _is_in_gap(tables: Tables, terms: Terms | None, site: int, value: int) -> bool:
+    return in_range(tables, site, value) and zeros_at(tables, terms, site, value) > 0
+
+
 @helper
 def _walk(
     tables: Tables, terms: Terms | None, ranges: Ranges, site: int, rate: float, rng: Stream
@@ -50,7 +55,9 @@ def _walk(
     value = tables.state[site] + length * (2 * below(rng, 2) - 1)
     accepted = propose(tables, terms, site, value, 0.0, rng)
     if rate:
-        scale *= np.exp(2 * rate * (accepted - _TARGET_ACCEPTANCE))
+        # Falling into a gap of the support is little reason to take shorter steps.
+        weight = 0.1 if not accepted and _is_in_gap(tables, terms, site, value) else 2.0
+        scale *= np.exp(weight * rate * (accepted - _TARGET_ACCEPTANCE))
         ranges.scales[site] = max(scale, _SMALLEST_SCALE)
         tune_height(tables, ranges, site, rate)
     return accepted

@@ -1,7 +1,7 @@
 """Look for a possible state, and scatter it."""
 
 from pymc_markov.kernels.family import Ints
-from pymc_markov.kernels.sweeps.density import assign, in_range, local_score
+from pymc_markov.kernels.sweeps.density import assign, in_range, local_score, zeros_at
 from pymc_markov.kernels.sweeps.primitives import Stream, below, helper, inlined, kernel, uniform
 from pymc_markov.kernels.sweeps.scan import SHUFFLED, visit
 from pymc_markov.kernels.sweeps.tables import MIN_ROOM, Tables
@@ -14,10 +14,9 @@ _CREEP_UP, _CREEP_DOWN, _STRIDE_UP, _STRIDE_DOWN, _ROAM = range(5)
 def _unless_worse(tables: Tables, terms: Terms | None, site: int, value: int) -> None:
     """Give a site a value, unless more of its factors would be zero."""
     if in_range(tables, site, value):
-        old, before = tables.state[site], local_score(tables, terms, site).imag
-        assign(tables, terms, site, value)
-        if local_score(tables, terms, site).imag > before:
-            assign(tables, terms, site, old)
+        before = local_score(tables, terms, site).imag
+        if zeros_at(tables, terms, site, value) <= before:
+            assign(tables, terms, site, value)
 
 
 @inlined

@@ -1,0 +1,184 @@
+"""Models on which moves of single sites get stuck, through ``pm.sample`` with default settings."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import stats
+
+import pymc_markov as pmk
+from tests.networks import asia
+from tests.steps.sampling import check_law, check_mean, sample
+
+pytestmark = pytest.mark.filterwarnings("error:It is unproven")
+every_step = pytest.mark.parametrize("step", [pmk.Gibbs, pmk.MetropolisHastings, pmk.BlockGibbs])
+
+
+def require(condition, name="rule"):
+    pm.Potential(name, pt.switch(condition, 0, -np.inf))
+
+
+def chain(P, length, first=None, **options):
+    first = pm.Categorical.dist(np.ones(len(P)) / len(P) if first is None else first)
+    return pmk.DiscreteMarkovChain("z", P=P, init_dist=first, shape=(length,), **options)
+
+
+def moves_of(step):
+    return step.plan(step.model.initial_point(), [v.name for v in step.vars], step.rng)
+
+
+@every_step
+def test_asia_network(step):
+    with asia(xray=1, dysp=1):
+        check_mean(sample(step()).posterior["lung"], 0.6212527966776288)
+
+
+@every_step
+@pytest.mark.parametrize(
+    ("p", "shape"), [([0.1, 0.2, 0.7], ()), ([0.0, 1.0, 0.0], ()), ([0.5, 0.5], (3,))]
+)
+def test_plain_categoricals(step, p, shape):
+    with pm.Model() as model:
+        pm.Categorical("x", p, shape=shape)
+        check_law(sample(step(), 500), model, {"x": range(len(p))})
+
+
+@every_step
+@pytest.mark.parametrize(
+    ("p", "total", "initvals"), [(0.3, 2, None), (0.3, 1, None), (0.5, 2, {"x": [1, 1, 0, 0]})]
+)
+def test_bits_with_a_fixed_sum(step, p, total, initvals):
+    with pm.Model() as model:
+        require(pt.eq(pm.Bernoulli("x", p, shape=4).sum(), total))
+        check_law(sample(step(), 500, initvals=initvals), model, {"x": range(2)})
+
+
+def test_an_impossible_automatic_start_is_repaired_before_nuts_sees_it():
+    with pm.Model():
+        require(pt.eq(pm.Bernoulli("x", 0.3, shape=4).sum(), 2))
+        pm.Normal("noise")
+        check_mean(sample(pmk.Gibbs(), 300, chains=2).posterior["x"][..., 0], 0.5)
+
+
+@every_step
+@pytest.mark.parametrize(("n", "cells"), [(30, 30), (20, 10), (5, 3), (3000, 3)])
+def test_multinomial(step, n, cells):
+    with pm.Model():
+        pm.Multinomial("x", n, np.ones(cells) / cells)
+        x = sample(step()).posterior["x"]
+    assert (x.sum("x_dim_0") == n).all()
+    check_mean(x[..., -1], n / cells, least_ess=800)
+    check_mean((x[..., 0] - n / cells) ** 2, n / cells * (1 - 1 / cells), least_ess=800)
+
+
+def test_rows_with_totals_that_the_start_is_far_from():
+    totals = np.array([3, 150, 199])
+    with pm.Model():
+        require(pt.eq(pm.Bernoulli("x", 0.1, shape=(3, 200)).sum(axis=1), totals))
+        x = sample(pmk.Gibbs(), 500).posterior["x"].values
+    assert (x.sum(axis=-1) == totals).all()
+    check_mean(x[..., 1, 0], 0.75)
+
+
+def test_counts_with_a_known_sum_are_binomial():
+    with pm.Model():
+        require(pt.eq(pm.Poisson("a", 3.0) + pm.Poisson("b", 1.0), 1000))
+        check_mean(sample(pmk.Gibbs()).posterior["a"], 750)
+
+
+def test_a_sample_from_a_count_needs_no_warning():
+    with pm.Model():
+        pm.Binomial("k", pm.Poisson("n", 6.0, shape=3), 0.5)
+        check_mean(sample(pmk.Gibbs()).posterior["k"][..., 0], 3)
+
+
+@every_step
+def test_a_sum_that_is_a_variable(step):
+    with pm.Model():
+        a, b = pm.DiscreteUniform("a", 0, 29), pm.DiscreteUniform("b", 0, 29)
+        require(pt.eq(pm.DiscreteUniform("c", 0, 58), a + b))
+        check_mean(sample(step(), 300).posterior["c"], 29, least_ess=600)
+
+
+@every_step
+def test_a_huge_penalty_is_a_constraint_too(step):
+    with pm.Model():
+        x = pm.Bernoulli("x", 0.4, shape=3)
+        pm.Potential("same", pt.switch(pt.eq(x[1:], x[:-1]), 0, -1e10))
+        check_mean(sample(step(), 300).posterior["x"][..., 0], 0.064 / 0.28)
+
+
+@every_step
+def test_distant_modes(step):
+    with pm.Model():
+        x = pm.DiscreteUniform("x", 0, 200)
+        peaks = pm.NormalMixture.dist([0.2, 0.8], [90.0, 190.0], 2.0)
+        pm.Potential("peaks", pm.logp(peaks, x))
+        check_mean(sample(step()).posterior["x"] > 140, 0.8, least_ess=300)
+
+
+@every_step
+def test_gaps_in_a_support(step):
+    with pm.Model() as model:
+        require(pt.eq(pm.DiscreteUniform("x", 0, 40) % 10, 0))
+        check_law(sample(step()), model, {"x": range(41)})
+
+
+def test_two_equal_modes_start_apart_and_blocks_cross_between_them():
+    with pm.Model():
+        pm.Potential("herd", 0.1 * (2 * pm.Bernoulli("x", 0.5, shape=12) - 1).sum() ** 2)
+        apart = sample(pmk.Gibbs(), 20, chains=24, tune=20).posterior["x"].mean(["draw", "x_dim_0"])
+        check_mean(sample(pmk.BlockGibbs(), 300).posterior["x"][..., 0], 0.5, least_ess=600)
+    assert apart.min() < 0.2 < 0.8 < apart.max()
+
+
+@pytest.mark.parametrize("step", [lambda: None, pmk.Gibbs, pmk.MetropolisHastings])
+@pytest.mark.parametrize(("P", "length"), [(np.full((2, 2), 0.5), 4), (np.eye(3)[[1, 2, 0]], 6)])
+def test_chains_that_are_flat_or_cyclic(step, P, length):
+    with pm.Model() as model:
+        chain(P, length)
+        check_law(sample(step(), 500), model, {"z": range(len(P))})
+
+
+def test_a_chain_that_almost_never_switches():
+    with pm.Model():
+        chain(np.array([[1 - 1e-6, 1e-6], [1e-6, 1 - 1e-6]]), 20)
+        check_mean(sample(None, 300).posterior["z"][..., 7], 0.5, least_ess=600)
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+@pytest.mark.parametrize("step", [lambda: None, pmk.Gibbs])
+def test_a_chain_that_is_seen_to_be_absorbed(step):
+    P = np.array([[0.9, 0.1, 0], [0, 0.9, 0.1], [0, 0, 1]])
+    with pm.Model() as model:
+        chain(P, 8, first=[1.0, 0, 0], observed=[np.nan] * 4 + [2] * 4)
+        check_law(sample(step()), model, {"z_unobserved": range(3)})
+
+
+@pytest.mark.parametrize("step", [pmk.Gibbs, pmk.MetropolisHastings])
+@pytest.mark.parametrize("rule", [lambda x: x[1:] + x[:-1] < 2, lambda x: x[1:6] >= x[:5]])
+def test_scans_stay_textbook_where_single_sites_connect_the_states(step, rule):
+    with pm.Model():
+        require(rule(pm.Bernoulli("x", 0.5, shape=100)))
+        moves = moves_of(step())
+    assert (moves.blocks, moves.pairs) == ([], None)
+
+
+def test_margins_of_a_table_are_called_unproven_yet_sampled():
+    with pm.Model():
+        x = pm.Poisson("x", 2.0, shape=(2, 3))
+        require(pt.eq(x.sum(axis=1), [6, 4]), "rows")
+        require(pt.eq(x.sum(axis=0), [3, 2, 5]), "columns")
+        with pytest.warns(UserWarning, match="unproven .* 'rows' and 'columns'"):
+            step = pmk.Gibbs()
+        check_mean(sample(step, 3000).posterior["x"][..., 0, 2], stats.hypergeom.mean(10, 5, 6))
+
+
+def test_chains_start_in_different_states_where_no_move_is_known():
+    with pm.Model():
+        x = pm.Bernoulli("x", 0.5, shape=30)
+        require(pt.eq(x.sum() % 30, 0) | pt.eq(x.sum(), 15))
+        with pytest.warns(UserWarning, match="unproven"):
+            step = pmk.Gibbs()
+        first = sample(step, 1, tune=0, chains=6).posterior["x"].values[:, 0]
+    assert len(np.unique(first, axis=0)) > 1

@@ -1,0 +1,78 @@
+"""Models written in many styles: conditionals and draws against PyMC's own log density."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import logsumexp, softmax
+
+import pymc_markov as pmk
+from pymc_markov.factors.graph import FactorGraph
+from pymc_markov.kernels.sweeps.density import list_scores
+from pymc_markov.steps.density import Density
+from tests import brute_force
+from tests.steps import battery
+from tests.styles import STYLES, build
+
+pytestmark = pytest.mark.filterwarnings("ignore:Numba will use object mode")
+
+
+@cache
+def solved(name):
+    model, values, point = build(name)
+    return model, point, *brute_force.joint(model, values, point)
+
+
+def check_conditionals(name):
+    """Every full conditional is right if the log density is right up to a constant."""
+    model, point, states, logps = solved(name)
+    density = Density(FactorGraph(model, None, point))
+    best = states[logps.argmax()]
+    density.load(point | density.sites.unpack(best))
+    density.refresh()
+    inside = ((states >= density.sites.low) & (states <= density.sites.high)).all(axis=1)
+    assert logsumexp(logps[~inside]) == -np.inf
+    scores = np.empty(inside.sum(), complex)
+    list_scores(density.tables, density.terms, np.arange(best.size), states[inside], scores)
+    found = np.where(scores.imag == 0, scores.real, -np.inf)
+    assert_allclose(found, logps[inside] - logps.max(), rtol=0, atol=1e-9)
+    return {term.kind for term in density.graph.untabulated}
+
+
+@pytest.mark.parametrize("name", STYLES)
+def test_conditionals_equal_brute_force(name):
+    check_conditionals(name)
+
+
+@pytest.mark.usefixtures("without_tables")
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("ring", "evaluated"),
+        ("block_model", "evaluated"),
+        ("dependent_supports", "evaluated"),
+        ("dot", "summary"),
+        ("cumsum", "summary"),
+        ("inc_subtensor", "summary"),
+        ("scatter_by_label", "summary"),
+        ("site_indexed_by_site", "summary"),
+        ("multinomial", "summary"),
+        ("scan", "opaque"),
+        ("custom_op", "opaque"),
+        ("variable_mask", "opaque"),
+    ],
+)
+def test_conditionals_without_tables_equal_brute_force(name, kind):
+    assert kind in check_conditionals(name)
+
+
+@pytest.mark.parametrize("name", STYLES)
+@pytest.mark.parametrize("make_step", [pmk.Gibbs, pmk.MetropolisHastings])
+def test_draws_match_brute_force_under_each_scan(name, make_step):
+    model, point, states, logps = solved(name)
+    possible = logps > -np.inf
+    step = make_step(model=model)
+    for step.scan in ["systematic", "random", "shuffled"]:
+        visited = battery.chain_of(step, point, 8000)
+        battery.check_frequencies(visited, states[possible], softmax(logps[possible]))
