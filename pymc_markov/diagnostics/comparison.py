@@ -9,7 +9,13 @@ import pymc as pm
 import xarray as xr
 
 from pymc_markov.chains import MarkovChain
-from pymc_markov.diagnostics.draws import SAMPLE_DIMS, Coords, Names, read_group, select
+from pymc_markov.diagnostics.draws import (
+    Coords,
+    Names,
+    read_group,
+    select,
+    split_coords,
+)
 from pymc_markov.diagnostics.evidence import Evidence
 from pymc_markov.diagnostics.explanation import explain
 from pymc_markov.diagnostics.indicators import indicator_mixing
@@ -162,8 +168,9 @@ def compare_to_exact(
     """
     if not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, got {level!r}; 0.01 is usual.")
-    samples = {dim: labels for dim, labels in (coords or {}).items() if dim in SAMPLE_DIMS}
-    sites = {dim: labels for dim, labels in (coords or {}).items() if dim not in SAMPLE_DIMS}
+    if exact is None or isinstance(draws, pm.Model | ExactDistribution | MarkovChain):
+        raise ValueError("Pass the draws first, and then the model, chain or probabilities.")
+    samples, sites = split_coords(coords)
     dataset = read_group(draws, group, samples)
     reference: Reference
     if bounds and not isinstance(exact, pm.Model):

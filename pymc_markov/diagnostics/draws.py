@@ -54,10 +54,17 @@ def read_group(draws: Any, group: str = "posterior", coords: Coords = None) -> x
     return dataset.transpose(*SAMPLE_DIMS, ...)
 
 
+def split_coords(coords: Coords) -> tuple[Coords, Coords]:
+    """Separate the coordinates that select chains and draws from those that select sites."""
+    sites = dict(coords or {})
+    return {dim: sites.pop(dim) for dim in SAMPLE_DIMS if dim in sites}, sites
+
+
 def select[T: (xr.Dataset, xr.DataArray)](data: T, coords: Coords) -> T:
     """Select by coordinate. A single label keeps its dimension, so that it names the site."""
     kept = {
-        dim: [labels] if np.isscalar(labels) else labels for dim, labels in (coords or {}).items()
+        dim: [labels] if pd.api.types.is_scalar(labels) else labels
+        for dim, labels in (coords or {}).items()
     }
     try:
         return data.sel(kept)
@@ -97,7 +104,8 @@ def as_names(var_names: Names, available: Sequence[Any], where: str) -> list[str
     """Return the names asked for, by default all that are available."""
     if var_names is None:
         return list(available)
-    names = [var_names] if isinstance(var_names, str) else list(dict.fromkeys(var_names))
+    listed = var_names if pd.api.types.is_list_like(var_names) else [var_names]
+    names: list[Any] = list(dict.fromkeys(getattr(item, "name", item) for item in listed))
     if (unknown := [name for name in names if name not in available]) or not names:
         raise ValueError(f"{unknown} not found among {where}: {name_states(available, 12)}.")
     return names

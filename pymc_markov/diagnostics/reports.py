@@ -110,7 +110,7 @@ def report(
     rank = mixing["flag"].map({"": 2, FROZEN: 1}).fillna(0) * 1e12 + mixing["ess"].fillna(0)
     tables["Mixing"] = _worst(mixing, rank)
 
-    verdict, (headline, *text) = _judge(comparison, mixing)
+    verdict, (headline, *text) = _judge(comparison, mixing, discrete)
     html = _TEMPLATES.get_template("report.html").render(
         verdict=verdict,
         headline=headline,
@@ -125,7 +125,9 @@ def report(
     return Report(headline, comparison, mixing, html)
 
 
-def _judge(comparison: Comparison | None, mixing: pd.DataFrame) -> tuple[str, list[str]]:
+def _judge(
+    comparison: Comparison | None, mixing: pd.DataFrame, discrete: xr.Dataset
+) -> tuple[str, list[str]]:
     findings = [
         f"Flagged as {flag!r}: {name_states(sites.index)}."
         for flag, sites in mixing.groupby("flag")
@@ -142,9 +144,9 @@ def _judge(comparison: Comparison | None, mixing: pd.DataFrame) -> tuple[str, li
     flags = set(mixing["flag"]) - {""}
     if flags - {FROZEN}:
         return "disagrees", ["The chains do not agree with each other.", *findings]
-    if flags:
-        return "inconclusive", ["Some sites never move: they are certain, or stuck.", *findings]
-    if not (mixing["r_hat"] < 1.05).all() or not (mixing["ess"] > 100).all():
+    if any((x == x[0, 0]).all() for x in discrete.data_vars.values()):
+        return "inconclusive", ["Some variables never move: they are certain, or stuck.", *findings]
+    if not (mixing["r_hat"].max() < 1.05 and mixing["ess"].min() > 100):
         return "inconclusive", ["There are too few chains or effective draws to judge.", *findings]
     return "agrees", ["The draws show no sign of trouble.", *findings]
 

@@ -94,7 +94,9 @@ def _test_cells(tally: Tally, df: Ints, time_bound: Floats, doubt: Floats) -> Ce
     independent = binomial_variances(observed, size)
     # The ends of a periodic chain leave an error of up to one count, which no replicate shows.
     ends = np.minimum(tally.n_chains**2 / 4, independent)
-    variance = np.maximum(variances(tally.replicates, df), np.maximum(tally.least_variance, ends))
+    # Nor do replicates show surprises that are too few to have occurred.
+    unseen = np.minimum(tally.least_variance, WELL_VISITED)
+    variance = np.maximum(variances(tally.replicates, df), np.maximum(unseen, ends))
     time = ratio(variance, independent, 0.0)
     z, studentized = _test_studentized(
         observed, expected, size, variance + (doubt * expected) ** 2, df, time_bound

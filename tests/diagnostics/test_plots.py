@@ -106,6 +106,11 @@ def test_regimes_take_probabilities_and_select_a_sequence():
     plot = pmk.plot_regimes(law, data=10 * p, coords={"unit": "b"}, backend="none")
     assert_allclose(recorded(plot, "path")["y"], 10 * p[1])
     assert_allclose(plot.viz["probability"].values[1]["y_bottom"][::2], p[1])
+    decoded = xr.Dataset(
+        {"smoothed": law[1].expand_dims(draw=2), "viterbi": law[1].argmin("state")}
+    )
+    stacked = recorded(pmk.plot_regimes(decoded, backend="none"), "probability")
+    assert_allclose(stacked["y_bottom"][::2], p[1])
     with pytest.raises(ValueError, match="Choose one sequence with coords"):
         pmk.plot_regimes(law)
     with pytest.raises(ValueError, match=r"data has shape \(3,\)"):

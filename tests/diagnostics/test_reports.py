@@ -34,6 +34,7 @@ def test_page_stands_alone_and_keeps_text_as_text(draws, tmp_path):
     ("change", "headline"),
     [
         (lambda x: x, "no sign of trouble"),
+        (lambda x: x[..., None] * [0, 1], "no sign of trouble"),
         (lambda x: 0 * x, "never move"),
         (lambda x: x + 2 * np.arange(4)[:, None], "do not agree with each other"),
         (lambda x: x[:1, :5], "too few"),

@@ -8,7 +8,7 @@ import xarray as xr
 from arviz_plots import PlotCollection
 from numpy.typing import ArrayLike
 
-from pymc_markov.diagnostics.draws import SAMPLE_DIMS, Coords, read_group, select
+from pymc_markov.diagnostics.draws import SAMPLE_DIMS, Coords, read_group, select, split_coords
 from pymc_markov.diagnostics.plots.canvas import GREY, MAX_PIXELS, Canvas, shade_probabilities
 from pymc_markov.diagnostics.probabilities import state_probabilities
 
@@ -31,7 +31,7 @@ def plot_regimes(
     ----------
     idata
         Draws, as for :func:`summary`. Or probabilities: a DataArray with a dimension ``"state"``,
-        such as ``exact.marginal(name)`` or ``decode(...)["smoothed"]``.
+        such as ``exact.marginal(name)``, or the result of :func:`decode`.
     var_name : str, optional
         It may be left out if there is one discrete variable.
     data : array or str, optional
@@ -50,12 +50,8 @@ def plot_regimes(
     >>> paths = np.random.default_rng(1).random((2, 100, 30)) < np.linspace(0, 1, 30)
     >>> plot = plot_regimes(paths, data=np.arange(30), states=["calm", "stormy"])
     """
-    if isinstance(idata, xr.DataArray) and "state" in idata.dims and idata.dtype.kind == "f":
-        whole = idata.mean([dim for dim in SAMPLE_DIMS if dim in idata.dims]).transpose(
-            ..., "state"
-        )
-    else:
-        whole = state_probabilities(read_group(idata, group), var_name)
+    samples, coords = split_coords(coords)
+    whole = _probabilities(idata, var_name, group, samples)
     whole = whole.assign_coords({dim: whole.get_index(dim) for dim in whole.dims})
     law = select(whole, coords)
     law = law.squeeze([dim for dim in law.dims[:-1] if law.sizes[dim] == 1])
@@ -94,6 +90,14 @@ def plot_regimes(
         canvas.ticks(last, "x", time.to_flat_index().astype(str), most=8, room=95)
     canvas.label(last, x=str(law.dims[0]))
     return canvas.finish()
+
+
+def _probabilities(idata: Any, var_name: str | None, group: str, samples: Coords) -> xr.DataArray:
+    law = idata.get(var_name or "smoothed") if isinstance(idata, xr.Dataset) else idata
+    if not (isinstance(law, xr.DataArray) and "state" in law.dims and law.dtype.kind == "f"):
+        return state_probabilities(read_group(idata, group, samples), var_name)
+    law = select(law, samples)
+    return law.mean([dim for dim in SAMPLE_DIMS if dim in law.dims]).transpose(..., "state")
 
 
 def _stack(
