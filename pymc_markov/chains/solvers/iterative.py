@@ -148,7 +148,8 @@ def _refine(
     system: sparse.csr_array, target: Floats, max_steps: int, goal: float
 ) -> tuple[Floats, float]:
     """Return a solution, and a bound on its residual that includes the residual's own rounding."""
-    rounded = system.astype(float)
+    # Given a matrix, SciPy asks whether it is JAX's, which finishes a lazy import of JAX.
+    rounded = linalg.LinearOperator(system.shape, system.astype(float).dot, dtype=float)
     solution, residual = np.zeros_like(target), target
     for _ in range(5):
         size = np.abs(residual).max()
