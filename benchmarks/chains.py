@@ -161,7 +161,9 @@ def run(name, with_peers):
     print(f"{name}: {seconds:.3g} s (first {first:.2g} s); peak so far {peak:.2f} GiB", flush=True)
     for peer, task in peers.items() if with_peers else ():
         peer_seconds, first, answer = best_time(task)
-        line = f"    {peer}: {peer_seconds:.3g} s (first {first:.2g} s), {peer_seconds / seconds:.3g}x"
+        line = (
+            f"    {peer}: {peer_seconds:.3g} s (first {first:.2g} s), {peer_seconds / seconds:.3g}x"
+        )
         if answer is not None:
             line += f", differs by {np.abs(answer - result).max() / result.max():.1g}"
         print(line, flush=True)
