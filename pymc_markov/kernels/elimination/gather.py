@@ -65,9 +65,12 @@ def gather(entries: Floats, terms: Gather, dense: Floats) -> None:
     """Fill ``dense`` with the sum of the terms."""
     rows, runs, sources, picks = terms
     for row in range(dense.shape[0]):
+        # A first run that gives every target the same entry, as a prior does, spares a pass.
+        is_prior = len(runs) > 0 and runs[0, 2] == dense.shape[1] and runs[0, 4] == 0
+        base = entries[rows[runs[0, 0], row] + runs[0, 3]] if is_prior else 0.0
         for i in range(dense.shape[1]):
-            dense[row, i] = 0.0
-        for run in range(runs.shape[0]):
+            dense[row, i] = base
+        for run in range(int(is_prior), runs.shape[0]):
             # Unsigned indices spare the check for negative ones, which would stop vectorisation.
             target, length = np.uint64(runs[run, 1]), np.uint64(runs[run, 2])
             source, step = np.uint64(rows[runs[run, 0], row] + runs[run, 3]), runs[run, 4]
