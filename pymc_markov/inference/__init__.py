@@ -1,8 +1,9 @@
 """Whole analyses: plan, sample, marginalize, decode and forecast."""
 
 from pymc_markov.inference.hidden import decode, forecast, log_likelihood, relabel
-from pymc_markov.inference.marginal import marginalize, recover
+from pymc_markov.inference.marginal import marginalize
 from pymc_markov.inference.planning import plan
+from pymc_markov.inference.recovery import recover
 from pymc_markov.inference.sample import ChainError, sample
 
 __all__ = [

@@ -1,6 +1,7 @@
 """Read the arguments that `pmk.sample` shares with ``pm.sample``."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -32,7 +33,7 @@ _IDATA_KWARGS = {"coords", "dims", "include_transformed", "log_likelihood"}
 
 @dataclass(frozen=True)
 class Settings:
-    """The options for the sampler itself. ``others`` holds those that only PyMC's own can follow."""
+    """The options for the sampler itself. ``others`` holds what only PyMC's own can follow."""
 
     nuts: dict[str, Any]
     jitter_max_retries: int
@@ -67,6 +68,14 @@ def check_counts(**counts: Any) -> None:
         least = 0 if name == "tune" else 1
         if not isinstance(count, Integral) or count < least:
             raise ValueError(f"{name} must be a whole number of at least {least}, got {count!r}.")
+
+
+def check_executor(executor: Any) -> None:
+    if not isinstance(executor, Executor | None):
+        raise ValueError(
+            f"executor must be a concurrent.futures.Executor, got {executor!r}. "
+            "For a Dask client, pass client.get_executor()."
+        )
 
 
 def read_idata_kwargs(idata_kwargs: dict[str, Any] | None) -> dict[str, Any]:
@@ -148,3 +157,14 @@ def check_discrete_starts(model: pm.Model, point: Arrays, starts: Sequence[Mappi
                 f"The initial value {values[site]} of {sites.label(site)} is outside its support. "
                 "Change it, or leave it out: a discrete variable needs no initial value."
             )
+
+
+def recorded_names(model: pm.Model, var_names: Sequence[str] | str | None) -> list[str]:
+    """Return the free variables and Deterministics to store."""
+    known = [one.name for one in model.unobserved_RVs]
+    if var_names is None:
+        return known
+    wanted = [var_names] if isinstance(var_names, str) else list(var_names)
+    if unknown := [name for name in wanted if name not in known]:
+        raise ValueError(f"var_names has {unknown}, which the model lacks. Choose among {known}.")
+    return [name for name in known if name in wanted]

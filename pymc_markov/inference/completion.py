@@ -18,7 +18,7 @@ type Stage = Callable[[Arrays, int, np.random.Generator], Arrays]
 
 
 class Completion:
-    """Draws summed-out and left-out variables and computes Deterministics, as far as ``names`` need.
+    """Draws the variables that left the chain and computes Deterministics, as ``names`` need.
 
     With ``transformed``, it starts from the value variables and not from natural values.
 

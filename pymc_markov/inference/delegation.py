@@ -31,10 +31,13 @@ class PyMCEngine(Engine):
     """`pm.sample`, one chain at a time, for the options that only it understands."""
 
     def __init__(self, model: pm.Model, options: dict[str, Any]) -> None:
-        self._model, self._options = model, options
+        self._model, self._options = model, dict(options)
+        self._callback = self._options.pop("callback", None)
 
     def run(self, chain: Chain, watch: Watch) -> Iterator[Batch]:
         def callback(trace: Any, draw: Any) -> None:
+            if self._callback:
+                self._callback(trace=trace, draw=draw)
             if not watch(draw.draw_idx + 1):
                 raise KeyboardInterrupt  # PyMC returns the draws so far
 
@@ -49,7 +52,7 @@ class PyMCEngine(Engine):
                 random_seed=chain.seed,
                 initvals=chain.initvals,
                 discard_tuned_samples=not chain.keep_tuning,
-                callback=None if external else callback,
+                callback=self._callback if external else callback,
                 idata_kwargs={"include_transformed": True},
                 compute_convergence_checks=False,
                 quiet=True,

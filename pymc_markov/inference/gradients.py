@@ -85,7 +85,7 @@ class _ZeroWins(Elemwise):
 
 
 class WithGradient(Op):
-    """``(value, *inputs, *gradients)``: the scalar ``value``, with these gradients for the inputs."""
+    """``(value, *inputs, *gradients)``: the scalar ``value``, with these gradients attached."""
 
     __props__ = ()
     view_map = {0: [0]}  # noqa: RUF012 (PyTensor declares it)

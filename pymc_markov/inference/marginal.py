@@ -1,24 +1,18 @@
-"""Sum discrete variables out of a model, and draw them again afterwards."""
+"""Sum discrete variables out of a model."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pymc as pm
 import pytensor.tensor as pt
-import xarray as xr
-from pymc.util import RandomState, get_random_generator
 from pytensor.graph import Variable
 from pytensor.raise_op import CheckAndRaise
 
 from pymc_markov.factors.graph import FactorGraph
 from pymc_markov.factors.sites import discrete_rvs, is_discrete
-from pymc_markov.inference.completion import Completion
-from pymc_markov.inference.engine import Batch, Chain
 from pymc_markov.inference.normalizer import log_normalizer
-from pymc_markov.inference.recording import Recorder
 from pymc_markov.inference.reduction import Reduction, natural_point
 from pymc_markov.inference.surgery import lowered, submodel, substitute, typed_like
-from pymc_markov.inference.trace import assemble
 
 POTENTIAL = "summed_out"
 _OUTDATED = (
@@ -117,109 +111,15 @@ def _potential(reduction: Reduction, graph: FactorGraph, reduced: pm.Model) -> V
     if not reduction.live_data:
         return total
     unchanged = [pt.eq(x.shape, shape).all() for x, shape in _tensors(graph.data.shapes)]
-    unchanged += [
-        pt.isclose(x, old, 0, 0, equal_nan=True).all() for x, old in _tensors(graph.data.frozen)
-    ]
-    return CheckAndRaise(ValueError, _OUTDATED)(total, *unchanged) if unchanged else total
+    for x, old in _tensors(graph.data.frozen):
+        unchanged.append((pt.eq(x, old) | pt.isnan(x)).all())
+    if not unchanged:
+        return total
+    # JAX drops the check, and is left with the NaN.
+    is_current = pt.all(unchanged)
+    return CheckAndRaise(ValueError, _OUTDATED)(pt.switch(is_current, total, np.nan), is_current)
 
 
 def _tensors(data: Mapping[Variable, Any]) -> list[tuple[Variable, Any]]:
     dense = [(x, known) for x, known in data.items() if not hasattr(x.type, "format")]
     return [(pt.as_tensor(x, allow_xtensor_conversion=True), known) for x, known in dense]
-
-
-def recover(
-    idata: xr.DataTree,
-    *,
-    model: pm.Model | None = None,
-    var_names: Sequence[str] | None = None,
-    random_seed: RandomState = None,
-) -> xr.DataTree:
-    """Add exact draws of summed-out variables to a posterior, one for each of its draws.
-
-    Parameters
-    ----------
-    idata : DataTree
-        Its posterior holds the variables that were not summed out. It is not changed.
-    model : pymc.Model, optional
-        The result of `marginalize`, or the original model. By default, the model in context.
-    var_names : sequence of str, optional
-        What to add. By default, every free variable and Deterministic that the posterior lacks.
-    random_seed : int or Generator, optional
-
-    Returns
-    -------
-    DataTree
-        It suits the original model, as for ``pm.sample_posterior_predictive``.
-
-    Examples
-    --------
-    >>> import arviz as az, pymc_markov as pmk
-    >>> with pm.Model() as model:
-    ...     z = pm.Bernoulli("z", pm.Beta("share", 2, 2), shape=3)
-    ...     y = pm.Normal("y", 20 * z, observed=[0.1, 19.8, 20.4])
-    >>> idata = az.from_dict({"posterior": {"share": np.array([[0.6, 0.7]])}})
-    >>> pmk.recover(idata, model=model).posterior["z"].values
-    array([[[0, 1, 1],
-            [0, 1, 1]]])
-    """
-    model = pm.modelcontext(model)
-    posterior = idata["posterior"].to_dataset().transpose("chain", "draw", ...)
-    reduction = _reduction_for(model, posterior)
-    model = reduction.model
-    absent = [one.name for one in model.unobserved_RVs if one.name not in posterior]
-    names = recorded_names(model, absent if var_names is None else var_names)
-    n_chains, n_draws = posterior.sizes["chain"], posterior.sizes["draw"]
-    recorder = Recorder(Completion(reduction, names, transformed=False), n_chains * n_draws)
-    records = {}
-    for index, seed in enumerate(get_random_generator(random_seed).integers(2**30, size=n_chains)):
-        values = {rv.name: posterior[rv.name].values[index] for rv in reduction.kept}
-        chain = Chain(index, int(seed), 0, n_draws, {}, keep_tuning=False)
-        records[index] = recorder.record(chain, [Batch(n_draws, False, values, {})])
-    result = idata.copy()
-    for name, group in assemble(model, records, {}, {}).children.items():
-        if name == "posterior":
-            added = group.to_dataset().assign_coords(chain=posterior.chain, draw=posterior.draw)
-            result[name] = posterior.assign(added)
-        else:
-            result[name] = group.to_dataset()
-    return result
-
-
-def _reduction_for(model: pm.Model, posterior: xr.Dataset) -> Reduction:
-    """Return the sums that lead to this posterior, under the model's present data."""
-    known = model.reduction if isinstance(model, MarginalModel) else None
-    model = known.model if known else model
-    point = natural_point(model)
-    reduction = Reduction(model, point)
-    absent = {rv for rv in model.free_RVs if rv.name not in posterior}
-    if known:
-        absent |= {*known.summed, *known.forward}
-    reduction.leave_out_childless(staying=set(model.free_RVs) - absent)
-    for rv in reduction.kept:
-        if rv in absent and not is_discrete(rv):
-            raise ValueError(
-                f"The posterior has no draws of {rv.name!r}, which is continuous and so cannot be "
-                "recovered. Sample again, with it among var_names."
-            )
-        if rv not in absent and (shape := posterior[rv.name].shape[2:]) != point[rv.name].shape:
-            raise ValueError(
-                f"The draws of {rv.name!r} have shape {shape}, but the model's variable has shape "
-                f"{point[rv.name].shape}. Pass the model and data that these draws came from."
-            )
-    if known and known.tails and known.graph and not known.graph.data.changed():
-        return known  # so that the bounds which were sampled with are the ones checked
-    point |= {rv.name: posterior[rv.name].values[0, 0] for rv in reduction.kept if rv not in absent}
-    reduction.sum_out(absent - set(reduction.forward), insist=True)
-    return reduction
-
-
-def recorded_names(model: pm.Model, var_names: Sequence[str] | str | None) -> list[str]:
-    """Return the free variables and Deterministics to store."""
-    known = [one.name for one in model.unobserved_RVs]
-    if var_names is None:
-        return known
-    wanted = [var_names] if isinstance(var_names, str) else list(var_names)
-    if unknown := [name for name in wanted if name not in known]:
-        raise ValueError(f"var_names has {unknown}, which the model lacks. Choose among {known}.")
-    return [name for name in known if name in wanted]

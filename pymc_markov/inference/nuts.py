@@ -42,6 +42,7 @@ _STAT_NAMES = {
     },
 }
 _POLL_SECONDS = 0.1
+_EARLY_DRAWS = 200
 _DOUBLES = numba.types.CPointer(numba.float64)
 
 
@@ -123,16 +124,26 @@ class NutsEngine(Engine):
             blocking=False,
             **self._options,
         )
+        warmup = [("warmup_", slice(None))] * (chain.keep_tuning and chain.tune > 0)
+        # An early look lets a long run fail soon, if its draws call for a higher bound.
+        early, late = [*warmup, ("", slice(_EARLY_DRAWS))], [("", slice(_EARLY_DRAWS, None))]
         trace = None
         while trace is None:
             try:
                 trace = sampler.wait(timeout=_POLL_SECONDS)
             except TimeoutError:
-                trace = None if watch(progress[0]) else sampler.abort()
-        for prefix in ["warmup_"] * (chain.keep_tuning and chain.tune > 0) + [""]:
-            [positions] = trace[f"{prefix}posterior"]["position"].values
+                if not watch(progress[0]):
+                    trace = sampler.abort()
+                elif early and chain.tune + 2 * _EARLY_DRAWS < progress[0] < chain.draws:
+                    yield from self._batches(sampler.inspect(), early)
+                    early = []
+        yield from self._batches(trace, early + late)
+
+    def _batches(self, trace: Any, parts: list[tuple[str, slice]]) -> Iterator[Batch]:
+        for prefix, draws in parts:
+            positions = trace[f"{prefix}posterior"]["position"].values[0, draws]
             found = trace[f"{prefix}sample_stats"]
-            stats = {ours: found[theirs].values[0] for theirs, ours in _STAT_NAMES.items()}
+            stats = {ours: found[theirs].values[0, draws] for theirs, ours in _STAT_NAMES.items()}
             yield Batch(len(positions), bool(prefix), self._split(positions), stats)
 
     def _split(self, positions: Any) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from multiprocessing.context import BaseContext
+from numbers import Integral
 from typing import Any, Literal
 
 import pymc as pm
@@ -19,7 +20,7 @@ from pymc_markov.inference.completion import Completion
 from pymc_markov.inference.convergence import warn_about_convergence
 from pymc_markov.inference.delegation import NoVariablesEngine, PyMCEngine
 from pymc_markov.inference.engine import Chain, Engine
-from pymc_markov.inference.marginal import recorded_names, reduced_model
+from pymc_markov.inference.marginal import reduced_model
 from pymc_markov.inference.nuts import NoGradientError, NutsEngine
 from pymc_markov.inference.planning import Marginalize, as_steps, reduce
 from pymc_markov.inference.recording import Recorder
@@ -115,9 +116,10 @@ def sample(
     chains = max(2, cores) if chains is None else chains
     tune = 1000 if tune is None else tune
     arguments.check_counts(draws=draws, tune=tune, chains=chains, cores=cores)
+    arguments.check_executor(executor)
     steps, settings = as_steps(step), arguments.Settings.read(options)
     idata_kwargs = arguments.read_idata_kwargs(idata_kwargs)
-    names = recorded_names(model, var_names)
+    names = arguments.recorded_names(model, var_names)
     starts = arguments.read_initvals(model, initvals, chains)
     seeds = [int(rng.integers(2**30)) for rng in get_random_generator(random_seed).spawn(chains)]
     log = (lambda message: None) if quiet else _log.info
@@ -162,12 +164,15 @@ def sample(
         point = point | {name: x for name, x in short.point.items() if name in kept}
         bounds = bounds | {short.name: 2 * short.bound}
 
-    attrs = {"sampling_time": time.perf_counter() - began, "tuning_steps": tune}
+    attrs: dict[str, Any] = {"sampling_time": time.perf_counter() - began, "tuning_steps": tune}
+    attrs["samplers"] = _headline(reduction)
+    if isinstance(random_seed, Integral):
+        attrs["random_seed"] = int(random_seed)
     idata = _result(model, outcome, attrs, idata_kwargs)
     if idata_kwargs.get("log_likelihood"):
         pm.compute_log_likelihood(idata, model=model, progressbar=False)
-    if compute_convergence_checks and not quiet:
-        warn_about_convergence(idata, reduction.kept)
+    if compute_convergence_checks:
+        warn_about_convergence(idata, reduction.kept, quiet)
     return idata
 
 

@@ -23,7 +23,7 @@ def longest_block(records: dict[int, Record]) -> tuple[list[int], int]:
 def assemble(
     model: pm.Model, records: dict[int, Record], attrs: dict[str, Any], idata_kwargs: dict[str, Any]
 ) -> xr.DataTree:
-    """Label the records with the model's coordinates, and add its data. This empties the records."""
+    """Label the records with the model's coordinates, and add its data. This empties them."""
     coords, dims = coords_and_dims_for_inferencedata(model)
     kept, length = longest_block(records)
     coords |= idata_kwargs.get("coords") or {}

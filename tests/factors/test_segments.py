@@ -21,18 +21,18 @@ SHUFFLED = np.random.default_rng(0).permutation(N) // 2
 COUNTS = np.random.default_rng(0).poisson(2, N) * (TIME < 14)
 
 RATES = {
-    "less": lambda k, a, b: pt.switch(TIME < k, a, b),
-    "ties, unsorted": lambda k, a, b: pt.switch(SHUFFLED <= k, a, b),
+    "less": lambda k, a, b: pt.switch(k > TIME, a, b),
+    "ties, unsorted": lambda k, a, b: pt.switch(k >= SHUFFLED, a, b),
     "site first": lambda k, a, b: pt.switch(k > SHUFFLED, a, b * (1 + TIME)),
-    "arithmetic": lambda k, a, b: a + b * (TIME >= 0.5 * k + 3),
-    "window": lambda k, a, b: pt.switch((TIME > k) & (TIME <= k + 4), a, b),
-    "impossible after": lambda k, a, b: pt.switch(TIME < k, a, 0.0),
-    "invalid after": lambda k, a, b: pt.switch(TIME < k, a, b * np.sign(TIME - 5)),
-    "constant": lambda k, a, b: pt.switch(TIME < k, 3.0, 1.0),
+    "arithmetic": lambda k, a, b: a + b * (0.5 * k + 3 <= TIME),
+    "window": lambda k, a, b: pt.switch((k < TIME) & (k + 4 >= TIME), a, b),
+    "impossible after": lambda k, a, b: pt.switch(k > TIME, a, 0.0),
+    "invalid after": lambda k, a, b: pt.switch(k > TIME, a, b * np.sign(TIME - 5)),
+    "constant": lambda k, a, b: pt.switch(k > TIME, 3.0, 1.0),
 }
 QUADRATIC = {
-    "kink": lambda k, a, b: pt.switch(TIME < k, a, a + b * (TIME - k)),
-    "two clocks": lambda k, a, b: pt.switch((TIME < k) | (SHUFFLED < k), a, b),
+    "kink": lambda k, a, b: pt.switch(k > TIME, a, a + b * (TIME - k)),
+    "two clocks": lambda k, a, b: pt.switch((k > TIME) | (k > SHUFFLED), a, b),
 }
 
 
@@ -62,7 +62,7 @@ def test_two_change_points_cost_their_pairs():
     with pm.Model() as model:
         k = pm.DiscreteUniform("k", 0, N, shape=2)
         a, b = pm.Exponential("a", 1), pm.Exponential("b", 1)
-        pm.Poisson("y", pt.switch(TIME < k[0], a, pt.switch(TIME < k[1], b, 0.1)), observed=COUNTS)
+        pm.Poisson("y", pt.switch(k[0] > TIME, a, pt.switch(k[1] > TIME, b, 0.1)), observed=COUNTS)
     assert largest_array(assert_same_density(model, {"k": range(N + 1)}).tables) == (N + 1) ** 2
 
 
@@ -70,7 +70,7 @@ def test_each_series_has_its_own_change_point():
     with pm.Model() as model:
         k = pm.DiscreteUniform("k", 0, N, shape=2)
         a, b = pm.Exponential("a", 1), pm.Exponential("b", 1)
-        pm.Poisson("y", pt.switch(TIME < k[:, None], a, b), observed=[COUNTS, COUNTS[::-1]])
+        pm.Poisson("y", pt.switch(k[:, None] > TIME, a, b), observed=[COUNTS, COUNTS[::-1]])
     assert largest_array(assert_same_density(model, {"k": range(N + 1)}).tables) == 2 * (N + 1)
 
 

@@ -11,7 +11,8 @@ def assert_follows(draws, states, probabilities):
     counts = np.array([(draws == state).all(axis=1).sum() for state in states])
     assert counts.sum() == len(draws)
     tails = np.minimum(
-        binom.cdf(counts, len(draws), probabilities), binom.sf(counts - 1, len(draws), probabilities)
+        binom.cdf(counts, len(draws), probabilities),
+        binom.sf(counts - 1, len(draws), probabilities),
     )
     assert tails.min() > 1e-6 / (2 * len(states))
 
