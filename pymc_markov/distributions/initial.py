@@ -87,14 +87,12 @@ def stationary(P: TensorVariable, n_lags: int) -> TensorVariable:
     """Return the long-run law of ``n_lags`` successive states, differentiably in ``P``."""
     shape = lengths(P)
     k, n_windows = shape[-1], shape[-1] ** n_lags
-    rows = pt.maximum(P, 0).reshape((-1, n_windows, k))
-    window = pt.arange(n_windows)[:, None]
-    successor = window * k % n_windows + pt.arange(k)
-    moves = pt.zeros((rows.shape[0], n_windows, n_windows))[:, window, successor].set(rows)
-    roots, visits = VisitsBeforeRoot()(moves)
-    # Each state's share of time is its share of the visits between two returns to the root.
-    cycle = roots + (roots[:, None] @ moves @ visits)[:, 0]
-    law = (cycle / cycle.sum(-1, keepdims=True)).reshape(shape[:-1]).astype(P.dtype)
+    moves = pt.maximum(P, 0).reshape((-1, n_windows, k))
+    if n_lags > 1:
+        window = pt.arange(n_windows)[:, None]
+        successor = window * k % n_windows + pt.arange(k)
+        moves = pt.zeros((moves.shape[0], n_windows, n_windows))[:, window, successor].set(moves)
+    law = VisitsBeforeRoot()(moves)[0].reshape(shape[:-1]).astype(P.dtype)
     return check_parameters(
         safe_log(law),
         ~pt.isnan(law),

@@ -75,12 +75,18 @@ class VisitsBeforeRoot(Op):
         outputs[0][0], outputs[1][0] = visits_before_root(inputs[0])
 
     def pullback(self, inputs: Sequence, outputs: Sequence, cotangents: Sequence) -> list:
-        if isinstance(cotangents[1].type, DisconnectedType):
-            return [inputs[0].zeros_like()]
-        # Away from the root, visits = inv(diag(moves.sum(-1)) - moves).
-        transposed = outputs[1].mT
-        weights = transposed @ cotangents[1] @ transposed
-        return [weights - pt.diagonal(weights, axis1=1, axis2=2)[..., None]]
+        (laws, visits), (by_law, by_visits), terms = outputs, cotangents, []
+        if not isinstance(by_law.type, DisconnectedType):
+            # A move is worth the reward until the root from where it ends, less that from where it
+            # starts. Sums of products take seconds less to compile than matrix products.
+            rewards = by_law - (laws * by_law).sum(-1, keepdims=True)
+            worth = (visits * rewards[:, None]).sum(-1)
+            terms.append(laws[..., None] * (worth[:, None] - worth[..., None]))
+        if not isinstance(by_visits.type, DisconnectedType):
+            # Away from the root, visits = inv(diag(moves.sum(-1)) - moves).
+            weights = visits.mT @ by_visits @ visits.mT
+            terms.append(weights - pt.diagonal(weights, axis1=1, axis2=2)[..., None])
+        return [sum(terms)]
 
 
 @register_funcify_default_op_cache_key(VisitsBeforeRoot)

@@ -1,4 +1,4 @@
-"""Expected visits between returns to a root state, from which a stationary law follows."""
+"""Expected visits between returns to a root state, and the stationary law that follows."""
 
 import numba
 import numpy as np
@@ -10,14 +10,14 @@ from pymc_markov.kernels.family import Floats
 def visits_before_root(moves: Floats) -> tuple[Floats, Floats]:
     """Pick a recurrent root for each of ``(n, k, k)`` matrices and count visits before reaching it.
 
-    Returns the roots as ``(n, k)`` indicators and, for each pair of states, the expected visits to
+    Returns the ``(n, k)`` stationary laws and, for each pair of states, the expected visits to
     the second from the first. Diagonals are never read and nothing is subtracted, so rare moves
-    keep their relative accuracy. The visits are NaN where a chain has several recurrent classes.
+    keep their relative accuracy. Both are NaN where a chain has several recurrent classes.
     """
     n, k, _ = moves.shape
-    roots, visits = np.ones((n, k)), np.zeros((n, k, k))
+    laws, visits = np.zeros((n, k)), np.zeros((n, k, k))
     for chain in range(n):
-        move, visit, kept = moves[chain].copy(), visits[chain], roots[chain]
+        move, visit, kept = moves[chain].copy(), visits[chain], np.ones(k)
         for state in range(k):
             move[state, state], visit[state, state] = 0.0, 1.0
         for _ in range(k - 1):
@@ -40,5 +40,14 @@ def visits_before_root(moves: Floats) -> tuple[Floats, Floats]:
                     move[state, target] += through * move[pivot, target]
                     visit[state, target] += through * visit[pivot, target]
                 move[state, state] = 0.0
-        visit[kept.argmax()] *= 0.0
-    return roots, visits
+        # Each state's share of time is its share of the visits between two returns to the root.
+        root, law = kept.argmax(), laws[chain]
+        law[root] = 1.0
+        for state in range(k):
+            for target in range(k):
+                visit[state, target] *= state != root
+                law[target] += moves[chain, root, state] * visit[state, target]
+        total = law.sum()
+        for state in range(k):
+            law[state] /= total
+    return laws, visits

@@ -103,3 +103,10 @@ def test_the_gradient_with_lags_matches_finite_differences():
         rng=rng,
         mode="FAST_COMPILE",
     )
+
+
+def test_the_second_derivative_is_that_of_the_closed_form():
+    leave = pt.scalar("leave")
+    chain = DiscreteMarkovChain.dist([[1 - leave, leave], [0.2, 0.8]], None, 0, "stationary")
+    slope = pt.grad(pm.logp(chain, [1]), leave)  # of log(leave / (leave + 0.2))
+    assert_allclose(evaluate(pt.grad(slope, leave), {leave: 0.3}), 1 / 0.5**2 - 1 / 0.3**2)
