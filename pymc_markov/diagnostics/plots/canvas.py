@@ -66,6 +66,8 @@ class Canvas:
         self._targets = [target for array in arrays for target in array.values.flat]
         if len(self._targets) < len(panels):
             raise ValueError(f"plot_collection must have {len(panels)} plots, for {list(panels)}.")
+        for target in self._targets:
+            self._backend.ticklabel_props(target, size=SMALL)
         self._artists: dict[str, np.ndarray] = {}
 
     def draw(self, panel: int, visual: str, shape: str, *args: Any, **style: Any) -> None:
@@ -100,7 +102,6 @@ class Canvas:
         for shape, text in {"title": title, "xlabel": x, "ylabel": y}.items():
             if text:
                 self.draw(panel, shape, shape, self._shown(text, 90), size=SMALL + 1)
-        self._backend.ticklabel_props(self._targets[panel], size=SMALL)
 
     def ticks(
         self,
