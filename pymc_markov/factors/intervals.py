@@ -1,7 +1,7 @@
 """The Op that sums fixed intervals of rows.
 
-It keeps one running sum from each distinct start. Nothing is subtracted, so ``-inf`` and small terms
-beside large ones stay exact, and so do the zeros of a gradient.
+It keeps one running sum from each distinct start. Nothing is subtracted, so ``-inf`` and small
+terms beside large ones stay exact, and so do the zeros of a gradient.
 """
 
 import hashlib

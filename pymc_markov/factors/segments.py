@@ -1,7 +1,7 @@
 """Sums over data that a site cuts in two, as a change point does, in linear time.
 
 Such a sum depends on the site only through comparisons like ``time <= k``. Each outcome of the
-comparisons holds on an interval of the data, so its terms are computed once and summed cumulatively.
+comparisons holds on an interval of the data, so its terms are computed once, then accumulated.
 """
 
 from contextlib import suppress
@@ -107,7 +107,7 @@ class _Cut(NamedTuple):
 
 
 class _Assuming(Lifter):
-    """Finds the cuts along the first axis, and takes each to have the outcome given by ``sides``."""
+    """Finds the cuts along the first axis, and gives each the outcome in ``sides``."""
 
     def __init__(self, *arguments: Any, sides: tuple[bool, ...]) -> None:
         super().__init__(*arguments)
