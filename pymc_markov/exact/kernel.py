@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import reduce
 from itertools import combinations
 from math import comb
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -154,8 +155,8 @@ def _shuffled(updates: list[sparse.csr_array], longest: int) -> list[Floats]:
             f"A shuffled scan of {n_sites} sites over {n_states} states has too many orders to "
             "average. Use a smaller model, or a systematic or random scan."
         )
-    by_set = {frozenset[int](): np.eye(n_states)}
-    means = [np.eye(n_states)]
+    by_set: dict[frozenset[int], Any] = {frozenset(): np.eye(n_states)}
+    means: list[Any] = [np.eye(n_states)]
     for length in range(1, longest + 1):
         by_set = {
             chosen: sum(by_set[chosen - {last}] @ updates[last] for last in chosen) / length

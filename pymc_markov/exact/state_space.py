@@ -64,7 +64,7 @@ class StateSpace:
         return np.unique(keys, return_inverse=True)[1]
 
     def _pairs(self, classes: Ints) -> tuple[Ints, Ints]:
-        members = indicator_matrix(classes, classes.max() + 1)
+        members = indicator_matrix(classes, int(classes.max()) + 1)
         return (members @ members.T).tocoo().coords
 
     def _matrix(self, entries: Floats, old: Ints, new: Ints) -> sparse.csr_array:

@@ -98,8 +98,8 @@ def implement(node: Apply) -> Callable:
         return elementwise(op.scalar_op, node.outputs[0].dtype)
     if isinstance(op, DimShuffle):
         order = [*op.shuffle, *op.drop]
-        index = tuple(None if axis == "x" else slice(None) for axis in op.new_order)
-        index += (0,) * len(op.drop)
+        kept = [None if axis == "x" else slice(None) for axis in op.new_order]
+        index = (*kept, *[0] * len(op.drop))
         return lambda x: np.asarray(x).transpose(order)[index]
     if isinstance(op, Reshape):
         return lambda x, shape: x.reshape(shape)

@@ -185,7 +185,7 @@ def defined(table: np.ndarray) -> Floats:
     """Return a contiguous table with ``UNDEFINED`` in place of NaN and ``+inf``."""
     if not table.max(initial=0.0) < np.inf:
         table = np.where(table < np.inf, table, UNDEFINED)
-    return np.require(table, np.float64, "CW")
+    return np.require(table, np.float64, ["C", "W"])
 
 
 def _total(table: Table, values: Floats, state: Ints) -> float:

@@ -145,7 +145,7 @@ def _chosen(source: Node, index: Sequence[Node], choices: dict[int, int], shape:
     for axis, position in zip(choices, map(Fixed, grid(lengths)), strict=True):
         hits.append(Map(ps.eq, Map(ps.mod, index[axis], Fixed(choices[axis])), position))
         index[axis] = position
-    options = Take(source, index, shape + lengths)
+    options: Node = Take(source, index, shape + lengths)
     for hit in hits:
         options = Map(ps.switch, hit, options, _zero(source))
     return Reduce(ps.add, options, len(lengths), source.dtype)

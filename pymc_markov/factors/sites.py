@@ -39,7 +39,7 @@ class Sites:
     def __init__(
         self,
         model: pm.Model,
-        variables: Sequence[Variable | str],
+        variables: Sequence[Variable | str] | None,
         inputs: Inputs,
         bounds: Mapping[str, tuple[ArrayLike, ArrayLike]],
     ) -> None:

@@ -99,7 +99,7 @@ def _summands(node: Node) -> list[Node] | None:
 
     def through(position: int, operands: list[Node]) -> list[Node]:
         """Apply the node's op to each piece of one operand."""
-        results = []
+        results: list[Node] = []
         for piece in _expand(_broadcast(node.children[position], node)):
             aligned = [append_axes(x, piece.ndim - node.ndim) for x in operands]
             aligned[position] = piece

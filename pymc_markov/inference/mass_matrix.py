@@ -9,6 +9,7 @@ from pymc_markov.kernels.family import Floats
 _FORGET_AT = (10, 30, 70, 150)
 _SHARE_OF_TUNING = 0.85
 _PRIOR_DRAWS = 3
+_DRAWS_TO_KNOW, _CAUTION, _SHARE_OF_TRAJECTORIES = 20, 1e-3, 0.05
 
 
 class PartialDiagonal(QuadPotential):
@@ -28,36 +29,39 @@ class PartialDiagonal(QuadPotential):
     def restart(self, tune: int) -> None:
         """Forget everything, for a chain that tunes for so many draws."""
         self._n_updates, self._last_update = 0, _SHARE_OF_TUNING * tune
-        self._variances = np.ones(self._size)
+        self._variances, self._seen = np.ones(self._size), np.zeros(self._size, int)
         self._forget()
         self.hold({})
 
     def _forget(self) -> None:
-        self._guess = self._variances.copy()
         self._counts = np.zeros(self._size)
         self._means, self._squares = np.zeros((2, 2, self._size))
 
     def hold(self, masks: Arrays) -> None:
         """Keep still, in the next trajectory, the elements marked for some variables."""
-        self._moving, self._held = np.ones(self._size, bool), list(masks)
+        self._active, variances = np.ones(self._size, bool), self._variances.copy()
         for name, mask in masks.items():
-            self._moving[self._slices[name]] = ~mask.ravel()
-        self._inverse_mass = (self._variances * self._moving).astype(self.dtype)
+            own = self._slices[name]
+            self._active[own], is_known = ~mask.ravel(), self._seen[own] >= _DRAWS_TO_KNOW
+            if is_known.any():
+                # An element that was seldom active may have any scale, so it takes small steps.
+                # They lengthen a trajectory, so mostly it takes none.
+                takes_part = self.rng.random() < _SHARE_OF_TRAJECTORIES
+                variances[own][~is_known] = takes_part * _CAUTION * variances[own][is_known].min()
+        variances *= self._active
+        self._inverse_mass = variances.astype(self.dtype)
+        self._momentum_scales = np.where(variances > 0, variances, np.inf) ** -0.5
 
     def update(self, sample: Floats, grad: Floats, tune: bool) -> None:
         self._n_updates += 1
         if not tune or self._n_updates > self._last_update:
             return
-        self._counts += self._moving
-        gaps = np.where(self._moving, [sample, grad] - self._means, 0)
+        self._counts += self._active
+        gaps = np.where(self._active, [sample, grad] - self._means, 0)
         self._means += gaps / np.maximum(self._counts, 1)
         self._squares += gaps**2 * (1 - 1 / np.maximum(self._counts, 1))
-        for name in self._held:
-            # An element that has seldom moved is safest with its variable's smallest scale.
-            own, is_known = self._slices[name], self._counts[self._slices[name]] > _PRIOR_DRAWS
-            if is_known.any():
-                self._guess[own][~is_known] = self._variances[own][is_known].min()
-        of_draws, of_gradients = self._squares + _PRIOR_DRAWS * self._guess ** [[1], [-1]]
+        self._seen += self._active
+        of_draws, of_gradients = self._squares + _PRIOR_DRAWS * self._variances ** [[1], [-1]]
         self._variances = np.sqrt(of_draws / of_gradients).clip(1e-20, 1e20)
         if self._n_updates in _FORGET_AT:
             self._forget()
@@ -72,4 +76,4 @@ class PartialDiagonal(QuadPotential):
         return 0.5 * x.dot(self.velocity(x, v_out))
 
     def random(self) -> Floats:
-        return (self.rng.standard_normal(self._size) / np.sqrt(self._variances)).astype(self.dtype)
+        return (self.rng.standard_normal(self._size) * self._momentum_scales).astype(self.dtype)

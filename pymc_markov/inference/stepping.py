@@ -49,7 +49,7 @@ def best_step(model: pm.Model, variables: Sequence[Variable | str]) -> type[Site
 
 
 class SteppingEngine(Engine):
-    """Updates all discrete variables, and then all continuous ones. ``options`` go to ``pm.NUTS``."""
+    """Updates the discrete variables, and then the others. ``options`` go to ``pm.NUTS``."""
 
     def __init__(self, model: pm.Model, options: dict[str, Any]) -> None:
         self._model, self._options = model, options
@@ -86,7 +86,7 @@ class SteppingEngine(Engine):
                     values, stats = self._discrete.run(point, count)
                 else:
                     count = min(count, _MAX_BATCH)
-                    values, stats = self._alternate(point, count, lambda i, n=done: watch(n + i))
+                    values, stats = self._alternate(point, range(done, done + count), watch)
                     count = len(next(iter(values.values())))
                 point, done = {name: draws[-1, ...] for name, draws in values.items()}, done + count
                 if chain.keep_tuning or not tuning:
@@ -108,10 +108,10 @@ class SteppingEngine(Engine):
         self._rng = rng
         return point
 
-    def _alternate(self, point: Arrays, count: int, watch: Watch) -> tuple[Arrays, Arrays]:
-        """Return up to ``count`` draws, and at least one."""
+    def _alternate(self, point: Arrays, draws: range, watch: Watch) -> tuple[Arrays, Arrays]:
+        """Return the draws with these numbers, or if told to stop, at least the first."""
         points, rows = [], []
-        while len(points) < count and (not points or watch(len(points))):
+        for draw in draws:
             for _ in range(_SWEEPS_WITH_SWITCHES if self._switches else 1):
                 point, _ = self._discrete.step(point)
                 idle = {switch.name: switch.redraw(point, self._rng) for switch in self._switches}
@@ -119,6 +119,8 @@ class SteppingEngine(Engine):
             point, [stats] = self._continuous.step(point)
             points.append(point)
             rows.append(stats)
+            if not watch(draw + 1):
+                break
         values = {name: np.array([point[name] for point in points]) for name in point}
         names = [name for name in rows[0] if name not in ("warning", "tune")]
         return values, {_STAT_NAMES.get(x, x): np.array([row[x] for row in rows]) for x in names}

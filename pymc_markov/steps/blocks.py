@@ -15,15 +15,17 @@ from pymc_markov.steps.density import Density
 MAX_COST_PER_SITE = 2**12
 
 
-class _Source(NamedTuple):
-    """Where a family of the block finds its table in one of the graph's."""
+class _Cut(NamedTuple):
+    """Where factors that reach outside the block find their entries in the graph's table."""
 
-    family: int
-    rows: Ints | None = None
-    """Per joint state of the sites inside, the position with those outside at their least."""
-    columns: Ints | None = None
-    outside: Ints | None = None
-    strides: Ints | None = None
+    rows: Ints
+    """The offset of each joint state of the sites inside."""
+    columns: Ints
+    outside: Ints
+    strides: Ints
+
+    def positions(self, state: Ints) -> Ints:
+        return self.rows + (self.columns + state[self.outside] @ self.strides)
 
 
 class Block:
@@ -46,7 +48,7 @@ class Block:
         self.sites, self._density = sites, density
         local = np.full(len(density.sites), -1)
         local[sites] = np.arange(sites.size)
-        self._sources: list[_Source] = []
+        self._sources: list[tuple[int, _Cut | None]] = []
         families = []
         for number, family in enumerate(density.graph.families):
             inside = local[family.scopes] >= 0
@@ -69,23 +71,21 @@ class Block:
         scopes, shape, columns, n_columns = self._density.graph.families[number]
         scopes, columns = scopes[members], columns[members]
         if inside.all():
-            self._sources.append(_Source(number))
+            self._sources.append((number, None))
             return Family(local[scopes], shape, columns, n_columns)
         strides = n_columns * (prod(shape) // np.cumprod(shape))
         kept = tuple(np.array(shape)[inside].tolist())
         rows = strides[inside] @ np.indices(kept).reshape(len(kept), -1)
         columns = columns - self._density.sites.low[scopes[:, ~inside]] @ strides[~inside]
-        source = _Source(number, rows[:, None], columns, scopes[:, ~inside], strides[~inside])
-        self._sources.append(source)
+        cut = _Cut(rows[:, None], columns, scopes[:, ~inside], strides[~inside])
+        self._sources.append((number, cut))
         return Family(local[scopes[:, inside]], kept, np.arange(members.size), members.size)
 
     def _conditioned(self, tables: list[Floats]) -> list[Floats]:
         state = self._density.state
         return [
-            tables[family]
-            if rows is None
-            else tables[family].take(rows + (columns + state[outside] @ strides))
-            for family, rows, columns, outside, strides in self._sources
+            tables[number].take(cut.positions(state)) if cut else tables[number]
+            for number, cut in self._sources
         ]
 
     def is_possible(self, tables: list[Floats]) -> bool:

@@ -15,7 +15,7 @@ import pymc as pm
 import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph import Constant, Variable, graph_replace
+from pytensor.graph import Variable, graph_replace
 from pytensor.graph.traversal import toposort
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
@@ -78,7 +78,7 @@ class _Writer:
         self.functions: dict[str, Callable] = {}
         self.keys: list[str | None] = []
         self._names = {stand_in: f"read{i}" for i, stand_in in enumerate(formula.reads)}
-        lines = []
+        lines: list[str] = []
         for node in toposort([formula.output]):
             if any(x in self._names for x in node.inputs):
                 lines.append(f"v{len(lines)} = {self._expression(node)}")
@@ -112,8 +112,9 @@ class _Writer:
         if prod(variable.type.shape) > 1:
             return self._parameter(variable, "e")
         # The compiler makes good use of these constants. Others would only split the cache.
-        if isinstance(variable, Constant) and abs(variable.data.item()) in (0, 1, 2, np.inf):
-            return _typed(repr(variable.data.item()), variable)
+        value = pt.get_underlying_scalar_constant_value(variable, raise_not_constant=False)
+        if not isinstance(value, Variable) and abs(value.item()) in (0, 1, 2, np.inf):
+            return _typed(repr(value.item()), variable)
         return self._parameter(variable, "0")
 
     def _parameter(self, variable: Variable, position: str) -> str:

@@ -15,6 +15,7 @@ UNIFORM, WALK, WALK_OR_LEAP, MATRIX, SWAP = range(5)
 LEAP_SHARE = 0.25
 _TARGET_ACCEPTANCE = 0.44
 _SMALLEST_SCALE = 0.5
+_LONGEST_HOP = 256
 
 
 class Proposals(NamedTuple):
@@ -42,8 +43,14 @@ def walk_probabilities(lengths: Ints, scale: float) -> Floats:
 
 
 @inlined
-def _is_in_gap(tables: Tables, terms: Terms | None, site: int, value: int) -> bool:
-    return in_range(tables, site, value) and zeros_at(tables, terms, site, value) > 0
+def _hop(tables: Tables, terms: Terms | None, site: int, rng: Stream) -> bool:
+    """Propose the nearest possible value above or below, which crosses gaps in a support."""
+    direction = 2 * below(rng, 2) - 1
+    for distance in range(1, _LONGEST_HOP):
+        value = tables.state[site] + direction * distance
+        if not in_range(tables, site, value) or zeros_at(tables, terms, site, value) < 0.5:
+            return propose(tables, terms, site, value, 0.0, rng)
+    return False
 
 
 @helper
@@ -55,9 +62,7 @@ def _walk(
     value = tables.state[site] + length * (2 * below(rng, 2) - 1)
     accepted = propose(tables, terms, site, value, 0.0, rng)
     if rate:
-        # Falling into a gap of the support is little reason to take shorter steps.
-        weight = 0.1 if not accepted and _is_in_gap(tables, terms, site, value) else 2.0
-        scale *= np.exp(weight * rate * (accepted - _TARGET_ACCEPTANCE))
+        scale *= np.exp(2 * rate * (accepted - _TARGET_ACCEPTANCE))
         ranges.scales[site] = max(scale, _SMALLEST_SCALE)
         tune_height(tables, ranges, site, rate)
     return accepted
@@ -66,6 +71,8 @@ def _walk(
 @helper
 def _leap(tables: Tables, terms: Terms | None, ranges: Ranges, site: int, rng: Stream) -> bool:
     if not ranges.listed[site]:
+        if uniform(rng) < 0.5:
+            return _hop(tables, terms, site, rng)
         return leap(tables, terms, site, ranges.heights[site], rng)
     scores = tables.scores[: tables.high[site] - tables.low[site] + 1]
     list_weights(tables, site, scores)

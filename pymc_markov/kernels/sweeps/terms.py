@@ -57,7 +57,7 @@ def _hash(one: int, other: int) -> int:
     mixed = np.uint64(one) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(other)
     for multiplier in (np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)):
         mixed = (mixed ^ (mixed >> np.uint64(29))) * multiplier
-    return np.int64(mixed ^ (mixed >> np.uint64(32)))
+    return int(np.int64(mixed ^ (mixed >> np.uint64(32))))
 
 
 @inlined
