@@ -76,7 +76,7 @@ def exact_kernel(step: SiteStep, *, given: Mapping[str, ArrayLike] | None = None
             "check the step's draws with compare_to_exact."
         )
     space = StateSpace(moves.density)
-    updates = [_update(moves, space, site) for site in np.sort(moves.scan.sites)]
+    updates = [_update(moves, space, site) for site in moves.scan.sites]
     matrix = _scanned(updates, moves.scan) if updates else np.eye(len(space))
     for move in _later_moves(moves, space):
         matrix = matrix @ move

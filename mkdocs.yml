@@ -1,0 +1,47 @@
+site_name: pymc-markov
+strict: true
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
+            heading_level: 3
+            inherited_members: true
+            merge_init_into_class: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+nav:
+  - index.md
+  - Sampling:
+      - steps.md
+      - sampling.md
+      - diagnostics.md
+  - Markov chains:
+      - chain-models.md
+      - hidden-states.md
+      - chains.md
+  - Reference:
+      - migrating.md
+      - limits.md
+      - api.md
+      - architecture.md
+  - Benchmarks:
+      - benchmarks/sample.md
+      - benchmarks/steps.md
+      - benchmarks/hidden-chains.md
+      - benchmarks/chains.md
+      - benchmarks/calibration.md
