@@ -1,9 +1,94 @@
 """Fast, exact and checkable discrete variables and Markov chains for PyMC."""
 
-from pymc_markov.chains import *  # noqa: F403
-from pymc_markov.diagnostics import *  # noqa: F403
-from pymc_markov.distributions import *  # noqa: F403
-from pymc_markov.exact import *  # noqa: F403
-from pymc_markov.inference import *  # noqa: F403
-from pymc_markov.steps import *  # noqa: F403
-from pymc_markov.version import __version__ as __version__
+from pymc_markov.chains import (
+    MarkovChain,
+    birth_death_chain,
+    chain_quantities,
+    count_transitions,
+    ehrenfest_chain,
+    encode,
+    gamblers_ruin_chain,
+    homogeneity_test,
+    metropolize,
+    order_test,
+    ring_chain,
+)
+from pymc_markov.diagnostics import (
+    Comparison,
+    Report,
+    assert_matches_exact,
+    compare_to_exact,
+    plot_autocorrelation,
+    plot_comparison,
+    plot_regimes,
+    plot_spectrum,
+    plot_state_diagram,
+    plot_total_variation,
+    plot_trace,
+    plot_transition_matrix,
+    report,
+    state_probabilities,
+    summary,
+)
+from pymc_markov.distributions import DiscreteMarkovChain, TransitionMatrix
+from pymc_markov.exact import ExactDistribution, exact_distribution, exact_kernel
+from pymc_markov.inference import (
+    ChainError,
+    decode,
+    forecast,
+    log_likelihood,
+    marginalize,
+    plan,
+    recover,
+    relabel,
+    sample,
+)
+from pymc_markov.steps import BlockGibbs, Gibbs, MetropolisHastings
+from pymc_markov.version import __version__
+
+__all__ = [
+    "BlockGibbs",
+    "ChainError",
+    "Comparison",
+    "DiscreteMarkovChain",
+    "ExactDistribution",
+    "Gibbs",
+    "MarkovChain",
+    "MetropolisHastings",
+    "Report",
+    "TransitionMatrix",
+    "__version__",
+    "assert_matches_exact",
+    "birth_death_chain",
+    "chain_quantities",
+    "compare_to_exact",
+    "count_transitions",
+    "decode",
+    "ehrenfest_chain",
+    "encode",
+    "exact_distribution",
+    "exact_kernel",
+    "forecast",
+    "gamblers_ruin_chain",
+    "homogeneity_test",
+    "log_likelihood",
+    "marginalize",
+    "metropolize",
+    "order_test",
+    "plan",
+    "plot_autocorrelation",
+    "plot_comparison",
+    "plot_regimes",
+    "plot_spectrum",
+    "plot_state_diagram",
+    "plot_total_variation",
+    "plot_trace",
+    "plot_transition_matrix",
+    "recover",
+    "relabel",
+    "report",
+    "ring_chain",
+    "sample",
+    "state_probabilities",
+    "summary",
+]

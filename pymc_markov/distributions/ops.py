@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType
 from pytensor.graph import Apply, Op
-from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 from pytensor.tensor import TensorVariable
 
+from pymc_markov.internals import numba_njit, register_funcify_default_op_cache_key
 from pymc_markov.kernels.paths import modal_paths, random_paths
 from pymc_markov.kernels.visits import visits_before_root
 

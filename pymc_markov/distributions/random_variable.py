@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.distribution import SymbolicRandomVariable, _support_point
-from pymc.distributions.shape_utils import _change_dist_size, rv_size_is_none
-from pymc.logprob.abstract import _logprob
+from pymc.distributions.distribution import SymbolicRandomVariable
+from pymc.distributions.shape_utils import rv_size_is_none
 from pymc.pytensorf import normalize_rng_param, resolve_shapes
 from pytensor.graph import Apply
 from pytensor.tensor import TensorVariable
@@ -15,6 +14,7 @@ from pytensor.tensor.random.utils import normalize_size_param
 
 from pymc_markov.distributions.law import ChainLaw, lengths
 from pymc_markov.distributions.ops import ModalPaths, RandomPaths
+from pymc_markov.internals import register_logp, register_resizing, register_support_point
 
 
 class DiscreteMarkovChainRV(SymbolicRandomVariable):
@@ -90,7 +90,7 @@ def _path_shape(law: ChainLaw, size: TensorVariable, steps: TensorVariable) -> t
     return *(law.batch_shape if rv_size_is_none(size) else size), steps + law.n_lags
 
 
-@_change_dist_size.register(DiscreteMarkovChainRV)
+@register_resizing(DiscreteMarkovChainRV)
 def _resize(op: DiscreteMarkovChainRV, rv: TensorVariable, new_size: Any, expand: bool) -> Any:
     _, size, *parameters, steps, _ = inputs = rv.owner.inputs
     if expand:
@@ -98,7 +98,7 @@ def _resize(op: DiscreteMarkovChainRV, rv: TensorVariable, new_size: Any, expand
     return op.rebuild_rv(*parameters, steps, size=new_size)
 
 
-@_logprob.register(DiscreteMarkovChainRV)
+@register_logp(DiscreteMarkovChainRV)
 def _logp(op: DiscreteMarkovChainRV, values: Any, *inputs: Any, **kwargs: Any) -> TensorVariable:
     logp, size = op.law(inputs).logp(values[0]), inputs[1]
     if not rv_size_is_none(size) and logp.ndim < size.type.shape[0]:
@@ -106,7 +106,7 @@ def _logp(op: DiscreteMarkovChainRV, values: Any, *inputs: Any, **kwargs: Any) -
     return logp
 
 
-@_support_point.register(DiscreteMarkovChainRV)
+@register_support_point(DiscreteMarkovChainRV)
 def _mode(op: DiscreteMarkovChainRV, rv: TensorVariable, *inputs: Any) -> TensorVariable:
     _, size, *_, steps, evidence = inputs
     law = op.law(inputs)

@@ -12,6 +12,7 @@ from pytensor.tensor.random.type import RandomType
 from scipy.sparse import issparse
 
 from pymc_markov.factors.evaluate import evaluate
+from pymc_markov.internals import stored
 
 type Point = Mapping[str, np.ndarray]
 
@@ -43,16 +44,16 @@ class Inputs:
         for root in roots:
             if root not in self.frozen:
                 self.frozen[root] = root.get_value()
-                self._containers[root] = root.container.data
+                self._containers[root] = stored(root)
         return evaluate([variable])[0]
 
     def replaced(self) -> bool:
         """Say whether ``pm.set_data`` was called. This is quick enough to ask at every draw."""
-        return any(shared.container.data is not old for shared, old in self._containers.items())
+        return any(stored(shared) is not old for shared, old in self._containers.items())
 
     def changed(self) -> bool:
         """Say whether ``pm.set_data`` has outdated what was read."""
-        self._containers = {shared: shared.container.data for shared in self.frozen}
+        self._containers = {shared: stored(shared) for shared in self.frozen}
         return any(
             np.shape(shared.get_value(borrow=True)) != shape
             for shared, shape in self.shapes.items()

@@ -13,10 +13,9 @@ import numba
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Apply, Op
-from pytensor.graph.replace import _vectorize_node
-from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.tensor import TensorVariable
 
+from pymc_markov.internals import numba_njit, register_funcify_and_cache_key, register_vectorization
 from pymc_markov.kernels import linking
 from pymc_markov.kernels.family import Floats, Ints
 
@@ -96,7 +95,7 @@ def _spread(sums: Floats, intervals: Ints, rows: Floats) -> None:
                 total = 0.0
 
 
-@_vectorize_node.register(IntervalSums)
+@register_vectorization(IntervalSums)
 def _more_columns(op: IntervalSums, node: Apply, stacked: TensorVariable) -> list[TensorVariable]:
     moved = pt.moveaxis(stacked, -2, 0)
     sums = op(moved.reshape((moved.shape[0], -1)))

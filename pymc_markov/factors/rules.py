@@ -58,6 +58,7 @@ from pymc_markov.factors.expression import (
     take,
 )
 from pymc_markov.factors.lifting import REDUCTIONS
+from pymc_markov.internals import with_properties
 
 type Constants = Callable[[Node], Any]
 """Gives a node's value, or None if it can change during sampling."""
@@ -280,7 +281,7 @@ def _batched(op: Blockwise, apply: Apply, inputs: Sequence[Node], shape: Shape, 
     # There are few distinct matrices and many vectors, so each matrix is inverted once.
     matrix, vector = inputs
     n_batch, identity = matrix.ndim - 2, np.eye(shape[-1], dtype=dtype)
-    solve = type(op.core_op)(**{**op.core_op._props_dict(), "b_ndim": 2})
+    solve = with_properties(op.core_op, b_ndim=2)
     operands = [matrix, Fixed(identity[(None,) * n_batch])]
     output = Blockwise(solve)(apply.inputs[0], pt.constant(identity[(None,) * n_batch]))
     inverse = Block(output, operands, matrix.shape, n_batch)

@@ -12,7 +12,6 @@ import pymc as pm
 import pytensor.scalar as ps
 import pytensor.tensor.random.basic as rvs
 from pymc.distributions.discrete import DiscreteWeibullRV
-from pymc.distributions.mixture import _BaseMixtureRV
 from pymc.distributions.multivariate import DirichletMultinomialRV
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.compile.builders import OpFromGraph
@@ -27,6 +26,7 @@ from pytensor.xtensor.type import XTensorType
 
 from pymc_markov.factors.evaluate import evaluate, implement, inline
 from pymc_markov.factors.inputs import Inputs
+from pymc_markov.internals import MixtureOp
 
 
 class Bounds(NamedTuple):
@@ -140,7 +140,7 @@ def _truncated(op: TruncatedRV, rv: Variable, of: Supports) -> Bounds:
 
 
 @bounds.register
-def _mixture(op: _BaseMixtureRV, rv: Variable, of: Supports) -> Bounds:
+def _mixture(op: MixtureOp, rv: Variable, of: Supports) -> Bounds:
     _, _, *components = rv.owner.inputs
     return _hull([of(component) for component in components])
 

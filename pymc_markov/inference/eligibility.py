@@ -7,7 +7,6 @@ import numpy as np
 import pymc as pm
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import PartialObservedRV
-from pymc.distributions.transforms import _default_transform
 from pytensor.graph import Variable, ancestors
 from pytensor.tensor.random.op import RandomVariable
 
@@ -15,6 +14,7 @@ from pymc_markov.factors.graph import FactorGraph
 from pymc_markov.factors.sites import is_discrete
 from pymc_markov.factors.tables import largest_array
 from pymc_markov.inference.tails import NEGLECTED_MASS, Cutoff
+from pymc_markov.internals import default_transform
 from pymc_markov.kernels.elimination.ordering import MAX_ENTRIES
 from pymc_markov.kernels.elimination.structure import Structure, interaction_graph
 from pymc_markov.kernels.family import UNBOUNDED
@@ -79,7 +79,7 @@ def _is_plain(model: pm.Model, rv: Variable) -> bool:
     if any(isinstance(op, CustomDistRV | CustomSymbolicDistRV) for op in ops):
         return False
     # A transform of the user's own, such as an ordering, narrows the distribution.
-    default = _default_transform(rv.owner.op, rv)
+    default = default_transform(rv.owner.op, rv)
     return type(model.rvs_to_transforms[rv]) in (type(default), type(None))
 
 

@@ -13,11 +13,15 @@ from pytensor.compile import optdb
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph import Apply, Op, node_rewriter
 from pytensor.graph.rewriting.basic import dfs_rewriter
-from pytensor.link.numba.cache import compile_numba_function_src, hash_from_pickle_dump
-from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.tensor import TensorVariable
 
 from pymc_markov.inference.gradients import WithGradient, pull_back
+from pymc_markov.internals import (
+    compile_numba_function_src,
+    hash_from_pickle_dump,
+    numba_njit,
+    register_funcify_and_cache_key,
+)
 from pymc_markov.kernels import linking
 from pymc_markov.kernels.elimination import Elimination
 

@@ -20,6 +20,7 @@ from pytensor.graph import Variable, graph_inputs
 from pymc_markov.factors.inputs import is_data
 from pymc_markov.inference.engine import COMPILING, Batch, Chain, Engine, Watch
 from pymc_markov.inference.surgery import substitute, typed_like
+from pymc_markov.internals import jitted
 from pymc_markov.kernels.linking import by_symbol
 
 _STAT_NAMES = {
@@ -185,7 +186,7 @@ def _callbacks(function: Any, size: int) -> tuple[Any, Any]:
     shared = tuple(one.get_value() for one in function.get_shared())
     if shared:
         raise ValueError(f"The log density must not draw random numbers, but it uses {shared}.")
-    evaluate = by_symbol(function.vm.jit_fn, (np.empty(size),), uuid.uuid4().hex)
+    evaluate = by_symbol(jitted(function), (np.empty(size),), uuid.uuid4().hex)
 
     @numba.cfunc(numba.int64(numba.uint64, _DOUBLES, _DOUBLES, _DOUBLES, numba.types.voidptr))
     def logp(n: int, position: Any, gradient: Any, value: Any, data: Any) -> int:

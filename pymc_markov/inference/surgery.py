@@ -10,11 +10,13 @@ from typing import Any
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.distributions.distribution import _support_point, support_point
-from pymc.logprob.abstract import MeasurableOp, _logprob
+from pymc.distributions.distribution import support_point
+from pymc.logprob.abstract import MeasurableOp
 from pytensor.graph import Apply, Op, Variable, ancestors, rewrite_graph
 from pytensor.graph.traversal import toposort
 from pytensor.xtensor.type import XTensorType, as_xtensor
+
+from pymc_markov.internals import copy_coordinates, register_logp, register_support_point
 
 
 def parents(model: pm.Model) -> dict[Variable, set[Variable]]:
@@ -80,7 +82,7 @@ def submodel(
     rebuilt = _rebuild(chosen, absorbed, fixed or {})
     new = pm.Model(model=None) if into is None else into
     new.check_bounds = model.check_bounds
-    new._coords, new._dim_lengths = dict(model.coords), dict(model.dim_lengths)
+    copy_coordinates(model, new)
     for data in model.data_vars:
         new.register_data_var(data, model.named_vars_to_dims.get(data.name))
     names = "free_RVs", "observed_RVs", "potentials", "deterministics"
@@ -149,12 +151,12 @@ class Absorbed(MeasurableOp, Op):
         )
 
 
-@_logprob.register(Absorbed)
+@register_logp(Absorbed)
 def _absorbed_logp(op: Absorbed, values: Sequence, *inputs: Variable, **kwargs: Any) -> Variable:
     value = pt.as_tensor(values[0], allow_xtensor_conversion=True)
     return pt.zeros_like(value.sum(tuple(range(-op.ndim_supp, 0))), dtype=pytensor.config.floatX)
 
 
-@_support_point.register(Absorbed)
+@register_support_point(Absorbed)
 def _absorbed_start(op: Absorbed, variable: Variable, *inputs: Variable) -> Variable:
     return support_point(op.restore(inputs))

@@ -1,7 +1,4 @@
-"""Compile untabulated terms to C functions with one signature, which the sweeps call by address.
-
-This is the only module that uses PyTensor's Numba linker to generate code.
-"""
+"""Compile untabulated terms to C functions with one signature, which the sweeps call by address."""
 
 import hashlib
 import uuid
@@ -17,12 +14,11 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph import Variable, graph_replace
 from pytensor.graph.traversal import toposort
-from pytensor.link.numba.cache import compile_numba_function_src
-from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import SpecifyShape
 
 from pymc_markov.factors.untabulated import Formula, Untabulated
+from pymc_markov.internals import compile_numba_function_src, jitted, numba_funcify_and_cache_key
 from pymc_markov.kernels.family import Ints
 from pymc_markov.kernels.linking import by_symbol
 
@@ -150,7 +146,7 @@ def compile_opaque(term: Untabulated, shapes: dict[Variable, tuple[int, ...]]) -
             "conditionals. Sample its discrete parents with pm.Metropolis."
         )
     example = np.empty(0, np.int64), np.empty(0)
-    evaluate = by_symbol(function.vm.jit_fn, example, uuid.uuid4().hex)
+    evaluate = by_symbol(jitted(function), example, uuid.uuid4().hex)
     n_sites, has_parameters = int(term.sites.max()) + 1, bool(parameters)
 
     @numba.cfunc(_SIGNATURE)
