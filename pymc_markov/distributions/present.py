@@ -36,7 +36,7 @@ def present_shape(x: TensorVariable) -> tuple[int, ...]:
     """Return the shape of ``x`` under the model's present data and coordinates."""
     if None not in x.type.shape:
         return x.type.shape
-    [resolved] = resolve_shapes([x.shape])
+    [resolved] = resolve_shapes([basic.as_tensor(x, allow_xtensor_conversion=True).shape])
     return tuple(int(n) for n in resolved.eval(mode=_INTERPRETED))
 
 

@@ -12,12 +12,15 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import PartialObservedRV
+from pymc.logprob import conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
-from pytensor.graph import Variable, ancestors
+from pytensor.graph import Variable, ancestors, rewrite_graph
 from pytensor.tensor import TensorVariable
+from pytensor.xtensor.type import XTensorType
 
 from pymc_markov.distributions.present import present_shape
 from pymc_markov.inference.hidden.chain_variable import ChainVariable, gaps, split_parts
+from pymc_markov.inference.surgery import substitute, typed_like
 
 
 class Density(NamedTuple):
@@ -38,14 +41,19 @@ class Densities:
     def __init__(self, model: pm.Model, chain: ChainVariable) -> None:
         self.model, self.chain = model, chain
         self.path = pt.tensor("path", dtype="int64", shape=chain.shape)
-        self._inputs = {rv: rv.type(name=rv.name) for rv in model.free_RVs if rv not in chain.parts}
-        self._values = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs} | self._inputs
+        self._inputs = {
+            rv: pt.tensor(rv.name, dtype=rv.dtype, shape=rv.type.shape)
+            for rv in model.free_RVs
+            if rv not in chain.parts
+        }
+        self._values = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
+        self._values |= {rv: typed_like(rv, stand_in) for rv, stand_in in self._inputs.items()}
         self._values[chain.path] = self.path
         self._whole = {part: x for x in model.deterministics for part in split_parts(model, x)}
 
     def of_draws(self, graphs: Sequence[Variable]) -> list[Variable]:
         """Rewrite parts of the model as functions of ``path`` and of the free variables' draws."""
-        return replace_rvs_by_values(list(graphs), rvs_to_values=self._values)
+        return _plain(replace_rvs_by_values(list(graphs), rvs_to_values=self._values))
 
     def inputs(self, graphs: Iterable[Variable]) -> dict[TensorVariable, TensorVariable]:
         """Return the free variables that these graphs read, each with its stand-in."""
@@ -99,8 +107,17 @@ class Densities:
 
     def _logp(self, rv: Variable, value: Variable) -> TensorVariable:
         node = rv.owner
-        twin = node.clone_with_new_inputs(self.of_draws(node.inputs), strict=False)
-        return pm.logp(twin.outputs[rv.index], value, warn_rvs=False)
+        inputs = replace_rvs_by_values(node.inputs, rvs_to_values=self._values)
+        twin = node.clone_with_new_inputs(inputs, strict=False).outputs[rv.index]
+        return _plain([*conditional_logp({twin: value}, warn_rvs=False).values()])[0]
+
+
+def _plain(graphs: list[Variable]) -> list[TensorVariable]:
+    """Turn the labelled tensors of ``pymc.dims`` into ordinary ones."""
+    tensors = [pt.as_tensor(x, allow_xtensor_conversion=True) for x in graphs]
+    if not any(isinstance(x.type, XTensorType) for x in ancestors(tensors)):
+        return tensors
+    return rewrite_graph(substitute(tensors, {}, copy=True), include=("lower_xtensor",))
 
 
 def _by_element(mask: np.ndarray, rv: Variable) -> np.ndarray:

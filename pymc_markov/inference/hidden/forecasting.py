@@ -12,6 +12,7 @@ import pytensor.tensor as pt
 import xarray as xr
 from pytensor.graph import Variable, ancestors, graph_replace
 from pytensor.tensor import TensorVariable
+from pytensor.xtensor.type import XTensorType
 
 from pymc_markov.distributions.present import fixed_entries, present_shape
 from pymc_markov.inference.batching import Batched
@@ -90,6 +91,12 @@ def forecast(
     lengthened = Lengthened(model, chain.shape[-1], int(steps), past.stand_in, longer)
     wanted = _emissions(model, chain) if var_names is None else [model[x] for x in var_names]
 
+    if any(isinstance(x.type, XTensorType) for x in ancestors([chain.path, *wanted])):
+        raise ValueError(
+            "forecast cannot lengthen variables from pymc.dims. Pass the same model written with "
+            "ordinary PyMC distributions; the fit can stay as it is."
+        )
+
     futures = {}
     for variable in dict.fromkeys([chain.path, *wanted]):
         try:
@@ -103,7 +110,7 @@ def forecast(
                     )
             elif var_names is not None:
                 raise ValueError("it does not grow with the chain")
-        except (ValueError, TypeError, IndexError, AssertionError) as error:
+        except (ValueError, TypeError, IndexError, AssertionError, NotImplementedError) as error:
             raise _cannot_forecast(model, variable, longer, error) from error
 
     draws = past.run([future for _, future in futures.values()], posterior.size)
@@ -217,8 +224,8 @@ def _cannot_forecast(
 def _next_labels(labels: list, count: int) -> Any:
     """Continue evenly spaced numbers or dates. Anything else goes on by position."""
     index = pd.Index(labels)
-    if isinstance(index, pd.DatetimeIndex) and len(index) > 2 and index.inferred_freq:
-        return pd.date_range(index[-1], periods=count + 1, freq=index.inferred_freq)[1:]
+    if isinstance(index, pd.DatetimeIndex) and (step := pd.DatetimeIndex(index, freq="infer").freq):
+        return pd.date_range(index[-1], periods=count + 1, freq=step)[1:]
     if isinstance(index, pd.PeriodIndex):
         return pd.period_range(index[-1] + 1, periods=count)
     if pd.api.types.is_any_real_numeric_dtype(index) and len(index) > 1:

@@ -3,6 +3,7 @@
 import arviz as az
 import numpy as np
 import pymc as pm
+import pymc.dims as pmd
 import pytensor.tensor as pt
 import pytest
 import xarray as xr
@@ -160,6 +161,15 @@ def test_any_emission_matches_the_sum_over_paths(emit):
     with pm.Model() as model:
         terms = emit(hidden(), pm.Normal("mu", shape=2))
     assert_answers(draws(mu=MU), model, Paths(Z, log_prior(Z), terms).answers())
+
+
+def test_labelled_tensors_are_read_too():
+    with pm.Model(coords={"time": range(4), "state": range(2)}) as model:
+        z, y = (pmd.as_xtensor(x, dims=("time",)) for x in (hidden(None, dims="time"), Y))
+        pmd.Normal("y", pmd.Normal("mu", dims="state").isel(state=z), observed=y)
+    assert_answers(draws(mu=MU), model, Paths(Z, log_prior(Z), normal(Y, MU[Z])).answers())
+    with pytest.raises(ValueError, match="ordinary PyMC distributions"):
+        pmk.forecast(draws(mu=MU), "z", 1, model)
 
 
 def test_a_summed_potential_is_decoded_time_by_time():
