@@ -80,9 +80,9 @@ class ExactDistribution:
         --------
         >>> import pymc as pm
         >>> with pm.Model() as model:
-        ...     x = pm.Bernoulli("x", 0.25, shape=2)
+        ...     x = pm.Bernoulli("x", 0.3, shape=2)
         >>> exact_distribution(model).joint().round(9).tolist()
-        [0.5625, 0.1875, 0.1875, 0.0625]
+        [0.49, 0.21, 0.21, 0.09]
         """
         names = [var_names] if isinstance(var_names, str) else var_names or self.var_names
         everything = np.arange(len(self._sites))
@@ -112,7 +112,7 @@ class ExactDistribution:
         --------
         >>> import pymc as pm
         >>> with pm.Model() as model:
-        ...     x = pm.Bernoulli("x", 0.25, shape=2)
+        ...     x = pm.Bernoulli("x", 0.3, shape=2)
         >>> exact_distribution(model).sample(10, random_seed=1)["x"].shape
         (1, 10, 2)
         """

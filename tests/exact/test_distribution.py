@@ -132,11 +132,11 @@ def test_given_values_may_lie_on_a_boundary():
 
 def test_counts_are_summed_within_stated_bounds():
     with pm.Model() as model:
-        pm.Binomial("y", pm.Poisson("n", 4.0), 0.25, observed=2)
+        pm.Binomial("y", pm.Poisson("n", 4.1), 0.3, observed=2)
     with pytest.raises(ValueError, match=r"'n' has no greatest value.*bounds="):
         pmk.exact_distribution(model)
     exact = pmk.exact_distribution(model, bounds={"n": (0, 60)})
-    assert_allclose(exact.marginal("n"), stats.poisson.pmf(np.arange(61) - 2, 3), atol=1e-14)
+    assert_allclose(exact.marginal("n"), stats.poisson.pmf(np.arange(61) - 2, 2.87), atol=1e-14)
 
 
 def test_tangled_models_are_refused_with_their_size():
