@@ -111,8 +111,8 @@ def measure(sampler, options):
         if index < _MOST_MONITORED
     }
     # ArviZ scores a constant series as perfectly mixed; here it counts as one draw.
-    ess = min(az.ess(x) if np.ptp(x) else 1.0 for x in series.values())
-    moments = pd.DataFrame({key: [x.mean(), az.mcse(x)] for key, x in series.items()})
+    ess = min(float(az.ess(x)) if np.ptp(x) else 1.0 for x in series.values())
+    moments = pd.DataFrame({key: [x.mean(), float(az.mcse(x))] for key, x in series.items()})
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     return {"set-up s": set_up, "ESS": ess, "ESS/s": ess / seconds, "peak MB": megabytes}, moments
 
@@ -147,5 +147,6 @@ if __name__ == "__main__":
     parser.add_argument("--warm", action="store_true", help="use the usual compile caches")
     options = parser.parse_args()
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
-    for options.name in options.names:
+    for name in options.names:
+        options.name = name
         print(compare(options).round(1).to_string(), flush=True)

@@ -48,7 +48,7 @@ class Completion:
         arrays = []
         if graph is not None and needed & {rv.name for rv in reduction.summed}:
             self._stages.insert(0, _Recovery(reduction))
-            arrays += [len(graph.sites), largest_array(graph.tables)]
+            arrays += [len(graph.sites), largest_array(reduction.packed.tables)]
         if reduction.tails is not None:
             self._stages.insert(0, _Check(reduction))
             arrays.append(largest_array(reduction.tails.tables))
@@ -119,7 +119,7 @@ class _Recovery:
 
     def __init__(self, reduction: Reduction) -> None:
         assert reduction.graph is not None
-        self._tables = _tables(reduction, reduction.graph.inputs, reduction.graph.tables)
+        self._tables = _tables(reduction, reduction.graph.inputs, reduction.packed.tables)
         self._sites, self._elimination = reduction.graph.sites, reduction.elimination
 
     def start(self) -> Stage:

@@ -1,20 +1,15 @@
 """The rules for which variables can leave the chain, and at what cost that is worth it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
-from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
-from pymc.distributions.distribution import PartialObservedRV
 from pytensor.graph import Variable, ancestors
-from pytensor.tensor.random.op import RandomVariable
 
 from pymc_markov.factors.graph import FactorGraph
-from pymc_markov.factors.sites import is_discrete
 from pymc_markov.factors.tables import largest_array
 from pymc_markov.inference.tails import NEGLECTED_MASS, Cutoff
-from pymc_markov.internals import default_transform
 from pymc_markov.kernels.elimination.ordering import MAX_ENTRIES
 from pymc_markov.kernels.elimination.structure import Structure, interaction_graph
 from pymc_markov.kernels.family import UNBOUNDED
@@ -38,49 +33,6 @@ class Budget(NamedTuple):
 PER_GRADIENT = Budget(2**18, 2**10, 2**14)
 ONCE = Budget(2**24, 2**12, 2**20)
 _MOST_CREDITED_STATES = 64
-
-
-def childless(
-    model: pm.Model,
-    parents: Parents,
-    unbounded: Collection[Variable],
-    staying: Collection[Variable],
-) -> list[Variable]:
-    """Return the variables to draw from their own distributions, once all others are known.
-
-    These are missing observations, and discrete variables that are unbounded or multivariate.
-    """
-    observed = {rv.name for rv in model.observed_RVs}
-    needed = set(staying)
-    for term in *model.observed_RVs, *model.potentials:
-        # The missing elements of a univariate distribution say nothing about the observed ones.
-        is_split = isinstance(term.owner_op, PartialObservedRV) and term.owner.op.ndim_supp == 0
-        needed |= parents[term] - set(term.owner.outputs if is_split else ())
-    found = []
-    for rv in reversed(model.free_RVs):
-        op = rv.owner.op
-        is_gap = rv.name.removesuffix("_unobserved") + "_observed" in observed
-        is_multivariate = is_discrete(rv) and isinstance(op, RandomVariable) and op.ndim_supp > 0
-        if (
-            rv not in needed
-            and (is_gap or is_multivariate or rv in unbounded)
-            and _is_plain(model, rv)
-        ):
-            found.append(rv)
-        else:
-            needed |= parents[rv]
-    return found[::-1]
-
-
-def _is_plain(model: pm.Model, rv: Variable) -> bool:
-    """Say whether drawing ``rv`` is known to agree with its density."""
-    others = set(model.basic_RVs) - {rv}
-    ops = [x.owner.op for x in ancestors([rv], blockers=others) if x.owner and x not in others]
-    if any(isinstance(op, CustomDistRV | CustomSymbolicDistRV) for op in ops):
-        return False
-    # A transform of the user's own, such as an ordering, narrows the distribution.
-    default = default_transform(rv.owner.op, rv)
-    return type(model.rvs_to_transforms[rv]) in (type(default), type(None))
 
 
 def moving_transforms(model: pm.Model, variables: Sequence[Variable]) -> Obstacles:

@@ -105,7 +105,8 @@ def _potential(reduction: Reduction, graph: FactorGraph, reduced: pm.Model) -> V
             stand_ins[value] = typed_like(rv, tensor)
             new = pt.as_tensor(reduced[rv.name], allow_xtensor_conversion=True)
             variables[tensor] = pt.specify_shape(new, tensor.type.shape)
-    constant, *tables = lowered(substitute([graph.constant, *graph.tables], stand_ins))
+    packed = reduction.packed
+    constant, *tables = lowered(substitute([packed.constant, *packed.tables], stand_ins))
     continuous = [tensor for tensor in variables if not is_discrete(tensor)]
     total = log_normalizer(reduction.elimination, tables, constant, continuous)
     [total] = substitute([total], variables)

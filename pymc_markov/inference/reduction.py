@@ -15,8 +15,10 @@ from pymc_markov.factors.graph import FactorGraph
 from pymc_markov.factors.inputs import Inputs
 from pymc_markov.factors.sites import Sites, is_discrete
 from pymc_markov.inference import eligibility
+from pymc_markov.inference.childless import childless
 from pymc_markov.inference.engine import Arrays
-from pymc_markov.inference.surgery import lowered, parents, typed_like, untransformed
+from pymc_markov.inference.packing import Packed
+from pymc_markov.inference.surgery import lowered, parents, submodel, typed_like, untransformed
 from pymc_markov.inference.tails import Cutoff, Tails
 from pymc_markov.kernels.elimination import Elimination
 
@@ -62,9 +64,15 @@ class Reduction:
         return parents(self.model)
 
     @cached_property
-    def elimination(self) -> Elimination:
+    def packed(self) -> Packed:
         assert self.graph is not None
-        return Elimination(self.graph.sites.size, self.graph.families)
+        return Packed(self.graph)
+
+    @cached_property
+    def elimination(self) -> Elimination:
+        """The plan for the ``packed`` tables."""
+        assert self.graph is not None
+        return Elimination(self.graph.sites.size, self.packed.families)
 
     @property
     def kept(self) -> list[Variable]:
@@ -105,7 +113,14 @@ class Reduction:
         """Draw afterwards the variables that nothing depends on, and that would be work to sum."""
         sites = Sites(self.plain, None, Inputs(self.plain, self.point), {})
         unbounded = {one.rv for one in sites.variables if not sites.size[one.sites].all()}
-        self.forward = eligibility.childless(self.model, self.parents, unbounded, staying)
+        found = childless(self.model, self.parents, unbounded, staying)
+        self.forward = list(found)
+        remainders = {f"{rv.name}_parameters": x for rv, x in found.items() if x is not None}
+        if names := [name for name in remainders if name not in self.model.named_vars]:
+            self.model = submodel(self.model, self.parents.keys())
+            for name in names:
+                pm.Potential(name, remainders[name], model=self.model)
+            del self.plain, self.parents
 
     def sum_out(
         self,

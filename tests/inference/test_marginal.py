@@ -7,56 +7,17 @@ import pytest
 from numpy.testing import assert_allclose
 from pymc.sampling.jax import get_jaxified_graph
 from scipy.optimize import approx_fprime, minimize
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import expit, logsumexp
 from scipy.stats import bernoulli, beta, poisson
 
 import pymc_markov as pmk
-from pymc_markov.factors.evaluate import Program
 from tests import brute_force, styles
-from tests.inference.checks import assert_follows
-
-
-def interpreted(model, output):
-    program = Program(model.value_vars, [output])
-    return lambda point: program(*(point[value.name] for value in model.value_vars))[0]
-
-
-def as_posterior(model, point, draws):
-    """Return a posterior that repeats one point of the continuous variables."""
-    rvs = [rv for rv in model.free_RVs if model.rvs_to_values[rv] in model.continuous_value_vars]
-    natural = pm.pytensorf.compile(
-        model.value_vars,
-        model.replace_rvs_by_values(rvs),
-        mode="FAST_COMPILE",
-        on_unused_input="ignore",
-    )(*(point[value.name] for value in model.value_vars))
-    values = {rv.name: x for rv, x in zip(rvs, natural, strict=True)} | {"other": np.zeros(())}
-    repeated = {name: np.broadcast_to(x, (1, draws, *x.shape)) for name, x in values.items()}
-    return az.from_dict({"posterior": repeated})
+from tests.inference.checks import assert_exact, assert_follows, interpreted
 
 
 @pytest.mark.parametrize("name", styles.STYLES)
 def test_every_style_is_summed_and_recovered_exactly(name):
-    model, values, point = styles.build(name)
-    states, logps = brute_force.joint(model, values, point)
-    marginal = pmk.marginalize(model)
-    logp = interpreted(marginal, marginal.logp())
-    assert_allclose(logp(point), logsumexp(logps), atol=1e-9)
-
-    for value in marginal.value_vars:
-        direction = np.random.default_rng(0).normal(size=point[value.name].shape)
-        ahead, behind = (
-            logp(point | {value.name: point[value.name] + step * direction})
-            for step in (1e-5, -1e-5)
-        )
-        slope = (
-            interpreted(marginal, marginal.dlogp([marginal.values_to_rvs[value]]))(point)
-            * direction.ravel()
-        ).sum()
-        assert_allclose(slope, (ahead - behind) / 2e-5, atol=1e-6, rtol=1e-6)
-
-    idata = pmk.recover(as_posterior(model, point, 2000), model=marginal, random_seed=0)
-    assert_follows(brute_force.stacked(idata, values), states, softmax(logps))
+    assert_exact(*styles.build(name))
 
 
 def test_a_wrong_law_is_caught():
@@ -176,3 +137,15 @@ def test_what_cannot_be_summed_or_recovered_is_named():
         pmk.marginalize(model, "a")
     with pytest.raises(ValueError, match="no draws of 'a'"):
         pmk.recover(az.from_dict({"posterior": {"u": np.ones((1, 2))}}), model=model)
+
+
+def test_a_model_written_in_a_loop_becomes_a_few_tables():
+    with pm.Model() as model:
+        share, means = pm.Beta("share", 2, 2), pm.Normal("means", shape=(6, 2))
+        for i, y in enumerate([0.3, -1.1, 1.7, 0.6, 2.2, -0.5]):
+            z = pm.Bernoulli(f"z{i}", share)
+            pm.Normal(f"y{i}", means[i][z], 1 + share, observed=y)
+            pm.Potential(f"tilt{i}", 0.1 * (i + 1) * z)
+    values = {f"z{i}": range(2) for i in range(6)}
+    point = model.initial_point() | {"means": np.random.default_rng(0).normal(size=(6, 2))}
+    assert len(assert_exact(model, values, point).reduction.packed.tables) == 3

@@ -208,3 +208,13 @@ def test_impossible_data_are_refused(depends_on_z):
         pm.Binomial("y", 1 + z if depends_on_z else 1, 0.5, observed=3)
         with pytest.raises(ValueError, match=r"feasible|'y' is -inf"):
             pmk.sample(**QUIET)
+
+
+def test_a_variable_drawn_afterwards_still_rules_out_its_invalid_parameters():
+    with pm.Model() as model:
+        rate = pm.DiscreteUniform("rate", -3, 2)
+        pm.Poisson("future", rate)
+    assert pmk.plan(model).loc["future", "method"] == "drawn afterwards"
+    posterior = pmk.sample(model=model, **QUIET).posterior
+    assert_mean(posterior["rate"], 1)
+    assert_mean(posterior["future"], 1)

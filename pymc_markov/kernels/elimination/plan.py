@@ -56,9 +56,9 @@ class Elimination:
         if structure.memory.sum() > MAX_ENTRIES:
             worst = structure.memory.argmax()
             raise ValueError(
-                f"Exact elimination would need tables of {structure.memory.sum():.3g} entries or "
-                f"more, and the limit is {MAX_ENTRIES:.3g}. The costliest group of connected sites "
-                f"has {(structure.labels == worst).sum()} of them. Sample these instead."
+                f"Exact elimination would need tables of more than {MAX_ENTRIES:.3g} entries, "
+                "which is the limit. The costliest group of connected sites has "
+                f"{(structure.labels == worst).sum()} of them. Sample these instead."
             )
 
     @property

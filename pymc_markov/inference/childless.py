@@ -1,0 +1,69 @@
+"""Find the variables that nothing depends on, which can be drawn once all others are known."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.distributions.distribution import PartialObservedRV
+from pymc.distributions.transforms import _default_transform
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.graph import Variable, ancestors
+from pytensor.tensor.random.op import RandomVariable
+
+from pymc_markov.factors.sites import is_discrete
+
+
+def childless(
+    model: pm.Model,
+    parents: Mapping[Variable, set[Variable]],
+    unbounded: Collection[Variable],
+    staying: Collection[Variable],
+) -> dict[Variable, Variable | None]:
+    """Return the missing observations, and the counts that would be work to sum.
+
+    Each comes with what is left of its log density when it is integrated out, if that matters:
+    zero where its parameters are valid, and ``-inf`` elsewhere.
+    """
+    observed = {rv.name for rv in model.observed_RVs}
+    needed = set(staying)
+    for term in *model.observed_RVs, *model.potentials:
+        # The missing elements of a univariate distribution say nothing about the observed ones.
+        is_split = isinstance(term.owner_op, PartialObservedRV) and term.owner.op.ndim_supp == 0
+        needed |= parents[term] - set(term.owner.outputs if is_split else ())
+    found = {}
+    for rv in reversed(model.free_RVs):
+        op = rv.owner.op
+        is_gap = rv.name.removesuffix("_unobserved") + "_observed" in observed
+        is_multivariate = is_discrete(rv) and isinstance(op, RandomVariable) and op.ndim_supp > 0
+        is_wanted = rv not in needed and (is_gap or is_multivariate or rv in unbounded)
+        if is_wanted and _is_plain(model, rv):
+            remainder = _validity(rv)
+            constrained = set(model.free_RVs).intersection(ancestors([remainder], model.basic_RVs))
+            found[rv] = remainder if constrained else None
+            needed |= constrained
+        else:
+            needed |= parents[rv]
+    return dict(reversed(found.items()))
+
+
+def _is_plain(model: pm.Model, rv: Variable) -> bool:
+    """Say whether drawing ``rv`` is known to agree with its density."""
+    others = set(model.basic_RVs) - {rv}
+    ops = [x.owner.op for x in ancestors([rv], blockers=others) if x.owner and x not in others]
+    is_custom = any(isinstance(op, CustomDistRV | CustomSymbolicDistRV) for op in ops)
+    if is_custom or not isinstance(rv.owner.op, RandomVariable | pm.SymbolicRandomVariable):
+        return False
+    # A transform of the user's own, such as an ordering, narrows the distribution.
+    default = _default_transform(rv.owner.op, rv)
+    return type(model.rvs_to_transforms[rv]) in (type(default), type(None))
+
+
+def _validity(rv: Variable) -> Variable:
+    whole = rv.owner.inputs[0] if isinstance(rv.owner.op, PartialObservedRV) else rv
+    value = whole.type()
+    logp = pm.logp(whole, value, warn_rvs=False)
+    checks = [x.owner for x in ancestors([logp]) if isinstance(x.owner_op, CheckParameterValue)]
+    conditions = [x for check in checks for x in check.inputs[1:] if value not in ancestors([x])]
+    return pt.add(0.0, *(pt.switch(condition, 0.0, -np.inf) for condition in conditions))
