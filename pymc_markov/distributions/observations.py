@@ -85,10 +85,10 @@ def _as_cells(observed: Any) -> np.ma.MaskedArray:
         nested = cells.dtype == object and cells.ndim == 1 and any(map(_is_sequence, cells.data))
         return _as_cells(list(cells.data)) if nested else cells
     if not any(map(_is_sequence, observed)):
-        cells = np.empty(len(observed), object)
-        cells[:] = [None if cell is np.ma.masked else cell for cell in observed]
-        numeric = pd.api.types.infer_dtype(cells, skipna=False) in ("integer", "floating")
-        return np.ma.asarray(cells.astype(float) if numeric else cells)
+        flat = np.empty(len(observed), object)
+        flat[:] = [None if cell is np.ma.masked else cell for cell in observed]
+        numeric = pd.api.types.infer_dtype(flat, skipna=False) in ("integer", "floating")
+        return np.ma.asarray(flat.astype(float) if numeric else flat)
     rows = [_as_cells(row) for row in observed]
     if len({row.ndim for row in rows}) > 1:
         raise ValueError(
@@ -98,7 +98,7 @@ def _as_cells(observed: Any) -> np.ma.MaskedArray:
     shape = (len(rows), *np.max([row.shape for row in rows], axis=0))
     padded, mask = np.zeros(shape, float if numeric else object), np.ones(shape, bool)
     for i, row in enumerate(rows):
-        filled = (i, *map(slice, row.shape))
+        filled: Any = (i, *map(slice, row.shape))
         padded[filled], mask[filled] = row.data, row.mask
     return np.ma.MaskedArray(padded, mask)
 

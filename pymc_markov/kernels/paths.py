@@ -139,7 +139,7 @@ def modal_paths(
             best, extended = extended, best
             end += 1
         path[end:] = -1
-        window = best.argmax()
+        window = int(best.argmax())
         for t in range(end - 1, start + n_lags - 1, -1):
             path[t], window = window % k, origin[t, window]
         _write_window(window, k, path[start : start + n_lags])

@@ -45,7 +45,8 @@ def test_both_samplers_draw_a_hidden_chain(sample):
 
 def test_missing_emissions_are_imputed():
     with pm.Model():
-        pm.Bernoulli("y", 0.5 * hidden(3, init_dist=[1, 0]), observed=np.ma.masked_equal([0, 9, 1], 9))
+        y = np.ma.masked_equal([0, 9, 1], 9)
+        pm.Bernoulli("y", 0.5 * hidden(3, init_dist=[1, 0]), observed=y)
         idata = pmk.sample(DRAWS, chains=1, random_seed=0, quiet=True)
     assert_frequencies(idata.posterior["y"], [0, 4 / 17, 1])
 
