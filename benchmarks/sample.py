@@ -64,11 +64,8 @@ def run_markov(workload, options):
 
 
 def run_pymc(workload, options):
-    """Run PyMC's own steps. Tuning ends early if it takes three times as long as sampling may."""
+    """Run PyMC's default steps, which for our chain is BlockGibbs. Slow ones are tuned less."""
     import pymc as pm
-
-    methods = pm.sampling.mcmc.STEP_METHODS
-    methods[:] = [step for step in methods if step.__module__.startswith("pymc.")]
 
     def timed(tune, seconds):
         times = []

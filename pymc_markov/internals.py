@@ -7,6 +7,7 @@ nutpie's are all in ``inference/nuts.py``.
 from typing import Any
 
 import pymc as pm
+import pytensor
 from pymc.distributions.distribution import _support_point
 from pymc.distributions.mixture import _BaseMixtureRV as MixtureOp
 from pymc.distributions.shape_utils import _change_dist_size
@@ -28,6 +29,7 @@ __all__ = [
     "compile_numba_function_src",
     "copy_coordinates",
     "default_transform",
+    "graph_as_numba",
     "hash_from_pickle_dump",
     "jitted",
     "numba_funcify_and_cache_key",
@@ -51,6 +53,17 @@ register_vectorization = _vectorize_node.register
 def jitted(function: Any) -> Any:
     """Return the Numba function inside a compiled PyTensor function. It returns a tuple."""
     return function.vm.jit_fn
+
+
+def graph_as_numba(function: Any) -> Any:
+    """Do as `jitted`, for Numba callers only and without PyTensor's slow outer wrapper."""
+    dispatcher, key = numba_funcify_and_cache_key(function.maker.fgraph)
+    inner = dispatcher.py_func
+    key = key and f"{key}_bare{pytensor.config.numba__fastmath}"
+    copy = compile_numba_function_src(
+        inner.__source__, inner.__name__, dict(inner.__globals__), cache_key=key
+    )
+    return numba_njit(copy, cache=key is not None and pytensor.config.numba__cache)
 
 
 def stored(shared: SharedVariable) -> Any:

@@ -7,12 +7,12 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import PartialObservedRV
-from pymc.distributions.transforms import _default_transform
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph import Variable, ancestors
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_markov.factors.sites import is_discrete
+from pymc_markov.internals import default_transform
 
 
 def childless(
@@ -56,7 +56,7 @@ def _is_plain(model: pm.Model, rv: Variable) -> bool:
     if is_custom or not isinstance(rv.owner.op, RandomVariable | pm.SymbolicRandomVariable):
         return False
     # A transform of the user's own, such as an ordering, narrows the distribution.
-    default = _default_transform(rv.owner.op, rv)
+    default = default_transform(rv.owner.op, rv)
     return type(model.rvs_to_transforms[rv]) in (type(default), type(None))
 
 

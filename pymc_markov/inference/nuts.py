@@ -1,7 +1,6 @@
 """The engine for a model with only continuous variables: nutpie's NUTS."""
 
 import math
-import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,10 +17,9 @@ from pytensor.gradient import NullTypeGradError
 from pytensor.graph import Variable, graph_inputs
 
 from pymc_markov.factors.inputs import is_data
+from pymc_markov.inference.compiling import compile_for_numba
 from pymc_markov.inference.engine import COMPILING, Batch, Chain, Engine, Watch
 from pymc_markov.inference.surgery import substitute, typed_like
-from pymc_markov.internals import jitted
-from pymc_markov.kernels.linking import by_symbol
 
 _STAT_NAMES = {
     "logp": "lp",
@@ -100,10 +98,8 @@ class NutsEngine(Engine):
 
     def prepare(self) -> None:
         with self._model:
-            self._function = pm.pytensorf.compile(
-                [self._position], self._outputs, mode="NUMBA", on_unused_input="ignore"
-            )
-        self._callbacks = _callbacks(self._function, self._size)
+            evaluate = compile_for_numba(self._position, self._outputs)
+        self._callbacks = _callbacks(evaluate, self._size)
 
     def run(self, chain: Chain, watch: Watch) -> Iterator[Batch]:
         start = self._start(chain)
@@ -181,12 +177,8 @@ class NutsEngine(Engine):
         )
 
 
-def _callbacks(function: Any, size: int) -> tuple[Any, Any]:
+def _callbacks(evaluate: Callable, size: int) -> tuple[Any, Any]:
     """Wrap a compiled ``position -> (logp, gradient)`` in the C functions that nutpie calls."""
-    shared = tuple(one.get_value() for one in function.get_shared())
-    if shared:
-        raise ValueError(f"The log density must not draw random numbers, but it uses {shared}.")
-    evaluate = by_symbol(jitted(function), (np.empty(size),), uuid.uuid4().hex)
 
     @numba.cfunc(numba.int64(numba.uint64, _DOUBLES, _DOUBLES, _DOUBLES, numba.types.voidptr))
     def logp(n: int, position: Any, gradient: Any, value: Any, data: Any) -> int:

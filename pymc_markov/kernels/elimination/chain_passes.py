@@ -18,7 +18,7 @@ from collections.abc import Sized
 
 import numpy as np
 
-from pymc_markov.kernels.elimination.numerics import choose, kernel, log_total
+from pymc_markov.kernels.elimination.numerics import choose, inner_kernel, kernel, log_total
 from pymc_markov.kernels.family import Floats, Ints
 
 FLOOR = 1e-100
@@ -26,7 +26,7 @@ TRUSTED = 1e-40
 _DRIFT = 1e10  # how far a message's total may move from 1 before it is rescaled
 
 
-@kernel
+@inner_kernel
 def forward(
     states: Sized,
     middles: Sized,
@@ -77,7 +77,7 @@ def forward(
     return log_scale + np.log(total)
 
 
-@kernel
+@inner_kernel
 def backward(
     states: Sized,
     middles: Sized,
@@ -123,7 +123,7 @@ def backward(
                 scratch[0, m] = ahead
 
 
-@kernel
+@inner_kernel
 def _log_origins(
     message: Floats, table: Floats, window: int, maximize: bool, origins: Floats
 ) -> float:
@@ -134,7 +134,7 @@ def _log_origins(
     return log_total(origins, maximize)
 
 
-@kernel
+@inner_kernel
 def log_forward(
     start: int,
     stop: int,
@@ -201,7 +201,7 @@ def max_forward(
     return log_scale + log_total(last, np.bool_(True))
 
 
-@kernel
+@inner_kernel
 def log_backward(
     start: int,
     stop: int,
@@ -231,7 +231,7 @@ def log_backward(
         last, earlier = earlier, last
 
 
-@kernel
+@inner_kernel
 def draw_backward(
     start: int,
     stop: int,

@@ -7,7 +7,7 @@ import numpy as np
 from pymc_markov.kernels.elimination import chain_passes as passes
 from pymc_markov.kernels.elimination.gather import Gather, Term, compress, gather, scatter
 from pymc_markov.kernels.elimination.merging import distinct, fingerprints
-from pymc_markov.kernels.elimination.numerics import exponentiate, kernel
+from pymc_markov.kernels.elimination.numerics import exponentiate, inner_kernel, kernel
 from pymc_markov.kernels.elimination.part import Factors, Method, Part, positions, unary_terms
 from pymc_markov.kernels.family import Floats, Ints
 
@@ -63,7 +63,7 @@ def _link_terms(factors: Factors, position: Ints, size: int, order: int) -> list
     ]
 
 
-@kernel
+@inner_kernel
 def _transposed(matrix: Floats) -> Floats:
     result = np.empty((matrix.shape[1], matrix.shape[0]))
     for i in range(matrix.shape[1]):

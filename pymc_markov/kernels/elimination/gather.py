@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_markov.kernels.elimination.numerics import kernel
+from pymc_markov.kernels.elimination.numerics import inner_kernel
 from pymc_markov.kernels.family import Floats, Ints
 
 _SHORTEST_MEAN_RUN = 4
@@ -60,7 +60,7 @@ def compress(terms: Sequence[Term], n_rows: int) -> Gather:
     return Gather(rows, np.concatenate(runs), np.concatenate(sources), by_target)
 
 
-@kernel
+@inner_kernel
 def gather(entries: Floats, terms: Gather, dense: Floats) -> None:
     """Fill ``dense`` with the sum of the terms."""
     rows, runs, sources, picks = terms
@@ -100,7 +100,7 @@ def gather(entries: Floats, terms: Gather, dense: Floats) -> None:
                 own[row] = 0.0
 
 
-@kernel
+@inner_kernel
 def scatter(dense: Floats, terms: Gather, gradient: Floats) -> None:
     """Add each element of ``dense`` to the entries that `gather` would have put there."""
     rows, runs, sources, picks = terms

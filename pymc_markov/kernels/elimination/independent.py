@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pymc_markov.kernels.elimination.gather import Gather, compress, gather, scatter
-from pymc_markov.kernels.elimination.numerics import LOG_SMALLEST, exp, kernel, log
+from pymc_markov.kernels.elimination.numerics import LOG_SMALLEST, exp, inner_kernel, kernel, log
 from pymc_markov.kernels.elimination.part import Factors, Method, Part, positions, unary_terms
 from pymc_markov.kernels.family import Floats, Ints
 
@@ -20,7 +20,7 @@ def independent_part(sites: Ints, size: int, factors: Sequence[Factors], weights
     return Part(INDEPENDENT, sites, (weights[sites], scores))
 
 
-@kernel
+@inner_kernel
 def _softmax(entries: Floats, weights: Floats, scores: Gather) -> tuple:
     """Return the states' probabilities times the weights, and the weighted log normaliser."""
     size, n_sites = scores.rows.shape[1], weights.size

@@ -115,7 +115,7 @@ def test_equal_components_are_computed_once():
 
 def test_a_wide_grid_is_refused_with_its_size():
     families = [Family(edges, (2, 2), np.zeros(len(edges), int), 1) for edges in grid(200, 200)]
-    with pytest.raises(ValueError, match=r"tables of \S+e\+\d+ entries.* 40000 of them"):
+    with pytest.raises(ValueError, match=r"tables of more than \S+e\+\d+ entries.* 40000 of them"):
         Elimination(np.full(40_000, 2), families)
 
 
