@@ -301,6 +301,27 @@ def products_and_extremes():
 
 
 @style
+def branches():
+    x = bits(2)
+    pm.Normal("y", pytensor.ifelse(x[0], Y * x[1], -Y), observed=Y)
+    return {"x": BITS}
+
+
+@style
+def empty_variable():
+    pm.Normal("y", pm.Bernoulli("none", 0.3, shape=0).sum() + bits(2).sum(), observed=1.2)
+    return {"none": BITS, "x": BITS}
+
+
+@style
+def deterministic_nodes():
+    x = bits(2)
+    either = pm.DiracDelta("either", x[0] | x[1])
+    pm.Normal("y", pm.DiracDelta("square", (x.max() + x[0]) ** 2) - either, observed=1.2)
+    return {"x": BITS, "either": BITS, "square": range(5)}
+
+
+@style
 def multinomial():
     pm.Multinomial("m", 3, P[1])
     return {"m": range(4)}

@@ -13,6 +13,7 @@ from pytensor.graph import Variable
 from pymc_markov.factors.evaluate import Program
 from pymc_markov.factors.expression import Node, Unsupported
 from pymc_markov.factors.inputs import Inputs, Point
+from pymc_markov.factors.penalties import harden
 from pymc_markov.factors.reader import Reader, log_densities
 from pymc_markov.factors.sites import Sites, is_discrete
 from pymc_markov.factors.tables import Table, tabulate
@@ -44,6 +45,8 @@ class FactorGraph:
         The random variables and Potentials to include: by default, all.
     jacobian : bool
         Include the Jacobians of transformed variables.
+    hard_penalties : bool
+        Read a Potential's huge penalties on the sites as ``-inf``.
 
     Attributes
     ----------
@@ -60,6 +63,10 @@ class FactorGraph:
         For each origin, the part of its log density that depends on no site.
     inputs : list of TensorVariable
         The value variables that are not sites.
+    terms : list of str
+        The variables and Potentials that were read.
+    hardened : list of str
+        The Potentials whose penalties were read as ``-inf``.
     data : Inputs
         ``data.changed()`` says whether ``pm.set_data`` has outdated this graph.
     """
@@ -75,6 +82,7 @@ class FactorGraph:
         live_data: bool = False,
         terms: Sequence[Variable] | None = None,
         jacobian: bool = True,
+        hard_penalties: bool = False,
     ) -> None:
         point = model.initial_point(random_seed=0) if point is None else point
         self.data = Inputs(model, point)
@@ -85,6 +93,11 @@ class FactorGraph:
 
         terms = [*model.basic_RVs, *model.potentials] if terms is None else terms
         logps = log_densities(model, terms, self.data, jacobian, live_data)
+        self.terms = list(logps)
+        soft = [x.name for x in model.potentials if hard_penalties and x.name in logps]
+        hard = {name: harden(logps[name], own) for name in soft}
+        self.hardened = [name for name in soft if hard[name] is not logps[name]]
+        logps |= hard
         reader = Reader(self.sites, self.data)
         parts = {name: self._factorise(name, logp, reader) for name, logp in logps.items()}
         # A check that fails inside a branch that is not taken, say, must not be hoisted.
@@ -153,6 +166,7 @@ class FactorGraph:
         point = {value.name: x for value, x in self.data.values.items()}
         low, high, start = self.sites.low, self.sites.high, self.sites.pack(point)
         state, wrong = start.clip(low, high), set()
+        is_single = any(value.dtype == "float32" for value in values)
         for _ in range(_CHECKED_STATES):
             point |= self.sites.unpack(state)
             numbers = iter(tables(*self.arguments(point)))
@@ -167,7 +181,7 @@ class FactorGraph:
                 ]
                 with suppress(IndexError):  # The model reads outside an array at this state.
                     [expected] = references[name](*(point[value.name] for value in values))
-                    if not _agree(found, expected):
+                    if not _agree(found, expected, is_single):
                         wrong.add(name)
             reach = np.where(self.sites.size > 0, self.sites.size, 3)
             centre = start.clip(low, high)
@@ -195,10 +209,10 @@ def _total(table: Table, values: Floats, state: Ints) -> float:
         return values[rows, columns].sum()
 
 
-def _agree(parts: list[float], expected: np.ndarray) -> bool:
+def _agree(parts: list[float], expected: np.ndarray, is_single: bool) -> bool:
     with np.errstate(invalid="ignore"):
         total, scale = expected.sum(), np.abs(expected).sum() + np.abs(parts).sum()
         if not np.isfinite(total):
             return np.isnan(total) or not np.isfinite(sum(parts))
-        tolerance = 1e-9 if expected.dtype == np.float64 else 1e-4
+        tolerance = 1e-4 if is_single or expected.dtype != np.float64 else 1e-9
         return np.isfinite(scale) and abs(sum(parts) - total) <= tolerance * (1 + scale)

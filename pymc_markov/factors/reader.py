@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
@@ -18,6 +19,7 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.exceptions import ShapeError
 from pytensor.tensor.extra_ops import Unique
+from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape as ShapeOp
 from pytensor.tensor.shape import Shape_i
 from pytensor.tensor.subtensor import AdvancedSubtensor
@@ -30,6 +32,7 @@ from pymc_markov.factors.rules import rule
 from pymc_markov.factors.sites import Sites
 
 IMPOSSIBLE = Fixed(-np.inf)
+_IF_ELSE = type(pytensor.ifelse(pt.scalar(), pt.scalar(), pt.scalar()).owner.op)
 
 
 def log_densities(
@@ -63,7 +66,7 @@ class Reader:
         self._nodes: dict[Variable, Node] = {v: Fixed(v, x.shape) for v, x in inputs.values.items()}
         for variable in sites.variables:
             leaf = Leaf(variable.sites.start, variable.shape, variable.value.dtype)
-            self._nodes[variable.value] = leaf
+            self._nodes[variable.value] = leaf if leaf.size else Fixed(self._values[variable.value])
         self._leaves = {variable.value for variable in sites.variables}
         self._hoisted: dict[Apply, Node] = {}
 
@@ -79,6 +82,8 @@ class Reader:
         roots = [root for root in graph_inputs([logp]) if not isinstance(root, Constant)]
         if self._leaves.isdisjoint(roots):
             return Fixed(logp.sum(), ())
+        if any(isinstance(root.type, RandomType) for root in roots):
+            raise Unsupported
         dummies = [pt.tensor(dtype=root.dtype, shape=self._node(root).shape) for root in roots]
         typed = [root.type.filter_variable(x) for root, x in zip(roots, dummies, strict=True)]
         inner = clone_replace(logp.sum(), dict(zip(roots, typed, strict=True)))
@@ -102,9 +107,7 @@ class Reader:
             return
         if self._changes_shape(apply, inputs):
             raise Unsupported
-        with np.errstate(all="ignore"):
-            values = implement(apply)(*(self._values[variable] for variable in apply.inputs))
-        values = [values] if len(apply.outputs) == 1 else values
+        values = self._evaluate(apply, inputs)
         shapes = [getattr(value, "shape", ()) for value in values]
         nodes: Iterable[Node]
         if isinstance(op, ShapeOp | Shape_i) or all(constant_of(x) is not None for x in inputs):
@@ -119,12 +122,28 @@ class Reader:
         self._values.update(zip(apply.outputs, values, strict=True))
         self._nodes.update(zip(apply.outputs, nodes, strict=True))
 
+    def _evaluate(self, apply: Apply, inputs: list[Node]) -> list[Any]:
+        function, arguments = implement(apply), [self._values[x] for x in apply.inputs]
+        with np.errstate(all="ignore"):
+            try:
+                values = function(*arguments)
+            except IndexError:
+                # The start may be impossible. Of what depends on sites, only the shape matters.
+                pairs = zip(arguments, inputs, strict=True)
+                values = function(*(np.zeros_like(x) if node.arity else x for x, node in pairs))
+        return [values] if len(apply.outputs) == 1 else values
+
     def _express(self, apply: Apply, inputs: list[Node], shapes: list[tuple]) -> list[Node]:
         op = apply.op
         if isinstance(op, CheckParameterValue) and op.can_be_replaced_by_ninf:
             return [self._checked(apply, *inputs)]
         if isinstance(op, CheckAndRaise):
             return inputs[:1]
+        if isinstance(op, _IF_ELSE):
+            choice, *branches = inputs
+            if [branch.shape for branch in branches] != 2 * shapes:
+                raise Unsupported
+            return [Map(ps.switch, choice, *branches[i :: op.n_outs]) for i in range(op.n_outs)]
         if len(shapes) == 1:
             with suppress(Unsupported):
                 return [rule(op, apply, inputs, shapes[0], self._constant)]

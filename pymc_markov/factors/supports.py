@@ -19,14 +19,17 @@ from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph import Op, Variable, rewrite_graph
 from pytensor.tensor.basic import Alloc, Join, MakeVector
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.math import Sum
+from pytensor.tensor.math import Max, Min, Sum
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+from pytensor.tensor.type import discrete_dtypes
 from pytensor.xtensor.type import XTensorType
 
 from pymc_markov.factors.evaluate import evaluate, implement, inline
 from pymc_markov.factors.inputs import Inputs
 from pymc_markov.internals import MixtureOp
+
+_MAX_LISTED = 2**16
 
 
 class Bounds(NamedTuple):
@@ -189,8 +192,13 @@ def _summed(op: Sum, variable: Variable, of: Supports) -> Bounds:
 
 
 @bounds.register
+def _extreme(op: Max | Min, variable: Variable, of: Supports) -> Bounds:
+    return _hull([of(variable.owner.inputs[0])])
+
+
+@bounds.register
 def _arithmetic(op: Elemwise, variable: Variable, of: Supports) -> Bounds:
-    operands = map(of, variable.owner.inputs)
+    operands = list(map(of, variable.owner.inputs))
     match op.scalar_op:
         case ps.Add():
             return Bounds(*map(sum, zip(*operands, strict=True)))
@@ -211,7 +219,25 @@ def _arithmetic(op: Elemwise, variable: Variable, of: Supports) -> Bounds:
             return Bounds(*map(np.maximum, *operands))
         case ps.Minimum():
             return Bounds(*map(np.minimum, *operands))
-    return Bounds()
+    return _by_listing(variable, [_hull([operand]) for operand in operands])
+
+
+def _by_listing(variable: Variable, operands: list[Bounds]) -> Bounds:
+    """Apply an elementwise op to every combination of its operands' values, if they are few."""
+    node = variable.owner
+    counts = [
+        high - low + 1 if low == high or x.dtype in discrete_dtypes else np.inf
+        for x, (low, high) in zip(node.inputs, operands, strict=True)
+    ]
+    if len(node.outputs) > 1 or not 1 <= np.prod(counts) <= _MAX_LISTED:
+        return Bounds()
+    axes = [
+        (low + np.arange(count)).astype(x.dtype)
+        for x, (low, _), count in zip(node.inputs, operands, counts, strict=True)
+    ]
+    with np.errstate(all="ignore"):
+        values = implement(node)(*np.meshgrid(*axes, sparse=True)).astype(float)
+    return Bounds(values.min(), values.max())
 
 
 def _product(left: Bounds, right: Bounds) -> Bounds:

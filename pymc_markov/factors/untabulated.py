@@ -30,7 +30,8 @@ from pymc_markov.factors.lifting import Index, Lifter, Value, cast, shape_of
 from pymc_markov.factors.sites import Sites
 from pymc_markov.kernels.family import Floats, Ints
 
-_MAX_UNROLLED = 8
+_MAX_UNROLLED, _MAX_UNROLLED_WITHOUT_SUMMARY = 8, 24
+_SUMMARISED = ps.Add | ps.AND | ps.OR
 
 
 @dataclass
@@ -163,13 +164,14 @@ class _FormulaLifter(Lifter):
     def reduce(self, node: Reduce, index: Index) -> Value:
         if node.arity == 0 and not any(isinstance(i, Variable) for i in index):
             return super().reduce(node, index)
-        if prod(node.folded) <= _MAX_UNROLLED:
+        has_summary = self._summaries is not None and isinstance(node.op, _SUMMARISED)
+        if prod(node.folded) <= (_MAX_UNROLLED if has_summary else _MAX_UNROLLED_WITHOUT_SUMMARY):
             terms = [
                 cast(self(node.source, [*index, *map(np.int64, position)]), node.dtype)
                 for position in np.ndindex(node.folded)
             ]
             return reduce(lambda a, b: self.apply(node.op, node.dtype, a, b), terms)
-        if self._summaries is None:
+        if self._summaries is None or not has_summary:
             raise Unsupported
         if node not in self._summaries:
             self._summaries[node] = _summary(node)
@@ -188,8 +190,6 @@ def _summary(node: Reduce) -> Summary:
     if isinstance(node.op, ps.AND | ps.OR):
         # Count the elements that would decide the result.
         terms = Map(ps.eq if isinstance(node.op, ps.AND) else ps.neq, terms, Fixed(np.int8(0)))
-    elif not isinstance(node.op, ps.Add):
-        raise Unsupported
     if terms.size > MAX_ENTRIES:
         raise Unsupported
     is_product = isinstance(terms, Map) and isinstance(terms.op, ps.Mul)

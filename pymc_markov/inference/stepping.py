@@ -25,6 +25,7 @@ from pymc_markov.inference.switches import find_switches
 from pymc_markov.steps import BlockGibbs, Gibbs
 from pymc_markov.steps.base import SiteStep
 from pymc_markov.steps.block_gibbs import gains_from_blocks
+from pymc_markov.steps.starts import has_initval
 
 _STAT_NAMES = {
     "model_logp": "lp",
@@ -95,7 +96,7 @@ class SteppingEngine(Engine):
     def _start(self, chain: Chain) -> Arrays:
         model = self._model
         rng, for_discrete, for_continuous = np.random.default_rng(chain.seed).spawn(3)
-        chosen = {rv.name for rv, x in model.rvs_to_initial_values.items() if x is not None}
+        chosen = {rv.name for rv in model.free_RVs if has_initval(model, rv)}
         unset = [v.name for v in self._discrete.vars if v.name not in {*chosen, *chain.initvals}]
         with COMPILING:
             point = make_initial_point_fn(model=model, overrides=chain.initvals)(chain.seed)

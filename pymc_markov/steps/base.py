@@ -24,6 +24,7 @@ from pymc_markov.steps import starts
 from pymc_markov.steps.blocks import Block
 from pymc_markov.steps.density import BadStart, Density, listing
 from pymc_markov.steps.moves import Moves
+from pymc_markov.steps.shared_ties import ties_to_other_steps
 from pymc_markov.steps.ties import tied_moves
 from pymc_markov.steps.zeros import Constraint, TableZeros
 
@@ -68,15 +69,17 @@ class SiteStep(BlockedStep):
         compile_kwargs: dict[str, Any] | None = None,
         blocked: bool = True,
     ) -> None:
-        self.model = pm.modelcontext(model)
-        self.vars = [self.model.rvs_to_values[rv] for rv in discrete_rvs(self.model, vars)]
+        self.model = pm.modelcontext(model).root
+        self.vars = [
+            self.model.rvs_to_values[rv] for rv in discrete_rvs(pm.modelcontext(model), vars)
+        ]
         self.rng = get_random_generator(rng)
         self.blocked, self.tune, self.starts_apart = blocked, True, False
         self._moves: Moves | None = None
         self._restored: list[np.ndarray] | None = None
         self._densities: dict[frozenset[str], Density] = {}
         self._default = self.model.initial_point(random_seed=0)
-        self._has_warned = False
+        self._has_warned, self._hard_penalties = False, True
         self._rehearse(self._default if initial_point is None else initial_point)
 
     def _own_moves(self, density: Density, zeros: TableZeros) -> Moves:
@@ -148,12 +151,17 @@ class SiteStep(BlockedStep):
     def _rehearse(self, point: Point) -> None:
         """Compile before PyMC forks its workers, and raise what errors are certain already."""
         depends_on_start = self.parents(point) or any(
-            self.model.rvs_to_initial_values[variable.rv] is not None
+            starts.has_initval(self.model, variable.rv)
             for variable in self._density(point).sites.variables
         )
         with suppress(BadStart if depends_on_start else starts.NoStartFound):
             moves = self.plan(point, self._unset(point), np.random.default_rng(0), apart=True)
             moves.advance(np.empty((0, len(moves.density.sites)), np.int64), True, self.rng)
+        if shared := ties_to_other_steps(self.model, self._density(point), point):
+            self._warn(
+                f"{listing(shared)} ties the variables of this {type(self).__name__} to other "
+                "discrete ones, so that neither may be able to move. Give them all to one step."
+            )
 
     def plan(
         self, point: Point, unset: list[str], rng: np.random.Generator, *, apart: bool = False
@@ -161,7 +169,12 @@ class SiteStep(BlockedStep):
         """Find a possible start, changing only the ``unset`` variables, and choose the moves."""
         density = self._density(point)
         starts.check_constants(density, point)
-        self._start(density, point, unset, rng, apart)
+        try:
+            self._start(density, point, unset, rng, apart)
+        except BadStart:
+            if not density.graph.hardened or len(unset) < len(self.vars):
+                raise
+            return self._plan_with_soft_penalties(point, unset, rng, apart)
         moves, unproven = self._connected_moves(density)
         if untabulated := frozenset(one.origin for one in unproven if not one.is_table):
             # Larger tables than usual are worth it if they let the tied sites be drawn exactly.
@@ -173,14 +186,27 @@ class SiteStep(BlockedStep):
         if unproven and not self._has_warned:
             self._has_warned = True
             origins = listing(list(dict.fromkeys(one.origin for one in unproven)))
-            warnings.warn(
+            self._warn(
                 f"It is unproven that {type(self).__name__} reaches every state that {origins} "
                 "allows. It moves the tied sites together and starts the chains apart: run "
-                "several, and check with pmk.summary that they agree.",
-                skip_file_prefixes=(str(Path(__file__).parents[1]),),
-                stacklevel=2,
+                "several, and check with pmk.summary that they agree."
             )
         return moves
+
+    def _plan_with_soft_penalties(
+        self, point: Point, unset: list[str], rng: np.random.Generator, apart: bool
+    ) -> Moves:
+        """Take penalties that cannot all be avoided as the numbers that they are."""
+        self._hard_penalties, self._densities = False, {}
+        try:
+            return self.plan(point, unset, rng, apart=apart)
+        except BadStart:
+            self._hard_penalties, self._densities = True, {}
+            raise
+
+    @staticmethod
+    def _warn(message: str) -> None:
+        warnings.warn(message, skip_file_prefixes=(str(Path(__file__).parents[1]),), stacklevel=2)
 
     def _connected_moves(self, density: Density) -> tuple[Moves, list[Constraint]]:
         zeros = TableZeros(density)
@@ -188,7 +214,7 @@ class SiteStep(BlockedStep):
         if moves.is_complete:
             return moves, []
         drawn = [block.sites for block in moves.blocks]
-        blocks, moves.pairs, unproven = tied_moves(
+        blocks, moves.pairs, unproven, _ = tied_moves(
             density, zeros, drawn, free_sites=moves.free_sites
         )
         moves.blocks += [Block(density, sites) for sites in blocks]
@@ -197,16 +223,19 @@ class SiteStep(BlockedStep):
     def _density(self, point: Point, tabulated: frozenset[str] = frozenset()) -> Density:
         """Return the density given ``point``, with larger tables for some origins."""
         density = self._densities.get(tabulated)
-        if density is not None and density.graph.data.changed():
+        origins = [x.name for x in (*self.model.basic_RVs, *self.model.potentials)]
+        if density is not None and (density.graph.data.changed() or density.graph.terms != origins):
             self._default, density = self.model.initial_point(random_seed=0), None
+            self._hard_penalties, self._densities = True, {}
         if density is None:
-            origins = [x.name for x in (*self.model.basic_RVs, *self.model.potentials)]
             limits = dict.fromkeys(origins, self._table_limit)
             limits |= dict.fromkeys(tabulated, _CONSTRAINT_TABLE_LIMIT)
             # A start out of range would send the reading of the model out of range too.
             safe = {**point, **{value.name: self._default[value.name] for value in self.vars}}
-            density = Density(FactorGraph(self.model, self.vars, safe, table_limit=limits))
-            self._densities[tabulated] = density
+            graph = FactorGraph(
+                self.model, self.vars, safe, table_limit=limits, hard_penalties=self._hard_penalties
+            )
+            self._densities[tabulated] = density = Density(graph)
         density.condition(point)
         return density
 

@@ -4,6 +4,7 @@ from math import prod
 
 import numpy as np
 from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor.random.type import RandomType
 
 from pymc_markov.factors.evaluate import Program
 from pymc_markov.factors.graph import FactorGraph
@@ -38,6 +39,7 @@ class Density:
     """
 
     def __init__(self, graph: FactorGraph) -> None:
+        _refuse_random_terms(graph)
         self.graph, self.sites = graph, graph.sites
         self.tables = link(self.sites.low, self.sites.high, graph.families)
         self.state = self.tables.state
@@ -168,6 +170,17 @@ class Density:
         """Name some sites with their present values."""
         text = ", ".join(f"{self.sites.label(s)} = {self.state[s]}" for s in sites[:limit])
         return f"{text} and {sites.size - limit} more" if sites.size > limit else text
+
+
+def _refuse_random_terms(graph: FactorGraph) -> None:
+    """Refuse a Simulator or a Minibatch that the sites have a part in."""
+    terms = [(x.origin, x.formula.output if x.formula else x.logp) for x in graph.untabulated]
+    for origin, logp in [*zip(graph.origins, graph.tables, strict=True), *terms]:
+        if any(isinstance(root.type, RandomType) for root in graph_inputs([logp])):
+            raise ValueError(
+                f"The log density of {origin!r} draws random numbers, so it has no exact "
+                "conditionals. Sample its discrete parents with pm.Metropolis."
+            )
 
 
 def listing(names: list[str]) -> str:

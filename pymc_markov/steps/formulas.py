@@ -140,11 +140,6 @@ def compile_opaque(term: Untabulated, shapes: dict[Variable, tuple[int, ...]]) -
     replacements = {x: x.type.filter_variable(y.astype(x.dtype)) for x, y in pieces.items()}
     total = graph_replace(term.logp.sum().astype("float64"), replacements, strict=False)
     function = pm.compile([state, reals], total, mode="NUMBA", on_unused_input="ignore")
-    if function.get_shared():
-        raise ValueError(
-            f"The log density of {term.origin!r} draws random numbers, so it has no exact "
-            "conditionals. Sample its discrete parents with pm.Metropolis."
-        )
     example = np.empty(0, np.int64), np.empty(0)
     evaluate = by_symbol(jitted(function), example, uuid.uuid4().hex)
     n_sites, has_parameters = int(term.sites.max()) + 1, bool(parameters)

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 import pymc as pm
 from pymc.initial_point import make_initial_point_fn
+from pytensor.graph import Variable
 
 from pymc_markov.factors.evaluate import evaluate
 from pymc_markov.factors.inputs import Point
 from pymc_markov.factors.sites import SiteVariable, is_discrete
 from pymc_markov.kernels.elimination import component_costs
-from pymc_markov.kernels.family import Floats, Ints
+from pymc_markov.kernels.family import UNBOUNDED, Floats, Ints
 from pymc_markov.kernels.sweeps.primitives import stream
 from pymc_markov.kernels.sweeps.search import repair, scatter
 from pymc_markov.kernels.sweeps.tables import MIN_ROOM
@@ -26,18 +27,26 @@ class NoStartFound(BadStart):
     """A search found no possible state, though there may be one."""
 
 
+def has_initval(model: pm.Model, rv: Variable) -> bool:
+    """Say whether the model gives a variable a start, and not just a way to choose one."""
+    return not isinstance(model.rvs_to_initial_values[rv], str | None)
+
+
 def unset_variables(model: pm.Model, density: Density, point: Point, default: Point) -> list[str]:
     """Name the variables whose start in ``point`` is PyMC's choice and not the user's.
 
     PyMC does not tell a step which they are, so they are recognised by their values: those of the
     ``default`` point, or the support points given the other variables.
     """
-    variables = [v for v in density.sites.variables if model.rvs_to_initial_values[v.rv] is None]
-    unset = [v.name for v in variables if np.array_equal(point[v.name], default[v.name])]
-    if all(np.array_equal(point[v.name], default[v.name]) for v in density.graph.inputs):
-        return unset
+    variables = [v for v in density.sites.variables if not has_initval(model, v.rv)]
+    moved = {name for name, x in default.items() if not np.array_equal(point[name], x)}
+    unset = [
+        v.name
+        for v in variables
+        if v.name not in moved or model.rvs_to_initial_values[v.rv] == "prior"
+    ]
     for variable in variables:
-        if variable.name not in unset and not is_possible(density, point):
+        if variable.name not in unset and len(moved) > 1 and not is_possible(density, point):
             others = {name: x for name, x in point.items() if name != variable.name}
             support_point = make_initial_point_fn(model=model, overrides=others)(0)[variable.name]
             unset += [variable.name] * np.array_equal(point[variable.name], support_point)
@@ -148,13 +157,17 @@ def _search(
     for variable in variables:
         if (values := random_permutations(density, variable, rng)) is not None:
             density.state[variable.sites] = values
-    if any(density.faults()) and free.size:
-        density.state[:] = before
-        density.refresh()
-        has_opaque = any(term.kind == "opaque" for term in density.graph.untabulated)
-        visits = _VISITS_WITH_OPAQUE_TERMS if has_opaque else _VISITS
-        budget = max(visits, _VISITS_PER_SITE * free.size)
-        repair(density.tables, density.terms, free.copy(), before, budget, stream(rng))
+    has_opaque = any(term.kind == "opaque" for term in density.graph.untabulated)
+    visits = _VISITS_WITH_OPAQUE_TERMS if has_opaque else _VISITS
+    budget = max(visits, _VISITS_PER_SITE * free.size)
+    # Counts that share a stock, as in an epidemic, are best built up from their least values.
+    least, bounded = before.copy(), free[density.sites.low[free] > -UNBOUNDED]
+    least[bounded] = density.sites.low[bounded]
+    for anchors, roams in (before, True), (least, False):
+        if any(density.faults()) and free.size:
+            density.state[:] = anchors
+            density.refresh()
+            repair(density.tables, density.terms, free.copy(), anchors, roams, budget, stream(rng))
 
 
 def random_permutations(

@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from pymc_markov.chains.arrays import split_by
 from pymc_markov.kernels.elimination import cheap_blocks, component_costs
 from pymc_markov.kernels.elimination.structure import interaction_graph
-from pymc_markov.kernels.family import Floats, Ints
+from pymc_markov.kernels.family import UNBOUNDED, Floats, Ints
 from pymc_markov.kernels.sweeps.density import list_scores
 from pymc_markov.kernels.sweeps.ties import Ties
 from pymc_markov.steps.blocks import MAX_COST_PER_SITE
@@ -32,11 +32,14 @@ class TiedMoves(NamedTuple):
     pairs : Ties or None
     unproven : list of Constraint
         Those under which even these moves may not reach every possible state.
+    binding : list of Constraint
+        Those under which single moves may not.
     """
 
     blocks: list[Ints]
     pairs: Ties | None
     unproven: list[Constraint]
+    binding: list[Constraint]
 
 
 def tied_moves(
@@ -49,7 +52,7 @@ def tied_moves(
     """
     constraints = zeros.constraints + term_constraints(density)
     if not constraints:
-        return TiedMoves([], None, [])
+        return TiedMoves([], None, [], [])
     n_sites = len(density.sites)
     groups = sparse.vstack([constraint.groups for constraint in constraints], format="csr")
     both = sparse.block_array([[None, groups.T], [groups, None]])
@@ -83,7 +86,8 @@ def tied_moves(
     in_pairs = is_partial | (is_open & (~exact | any_site(density.has_terms) & _is_large(labels)))
     pairs = _pairs(groups, in_pairs[labels], totals_only[labels]) if in_pairs.any() else None
     unproven = [one for one in constraints if is_unproven[one.groups.indices].any()]
-    return TiedMoves(joint, pairs, unproven)
+    binding = [one for one in constraints if is_open[labels[one.groups.indices]].any()]
+    return TiedMoves(joint, pairs, unproven, binding)
 
 
 def _is_large(labels: Ints) -> np.ndarray:
@@ -95,7 +99,8 @@ def _connected_by_listing(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Find the small groups that single changes connect, and those of them seen only in part.
 
-    Of a few sites with many values, such as a count and a sample from it, a window is listed.
+    Of a few sites with many values, such as a count and a sample from it, a window is listed,
+    along with the least value: a count that an indicator switches off has no other.
     """
     sites, tables = density.sites, density.tables._replace(entries=entries)
     with np.errstate(over="ignore"):
@@ -103,7 +108,8 @@ def _connected_by_listing(
     is_whole = boxes < _MAX_LISTED_STATES + 0.5
     by_window = ~is_whole & (np.bincount(labels) <= _MAX_SITES_IN_WINDOW)
     by_window &= np.bincount(labels, density.has_terms) > 0
-    boxes[by_window] = (2 * _WINDOW + 1) ** np.bincount(labels)[by_window]
+    widths = np.where(sites.size, sites.size, np.inf).clip(max=2 * _WINDOW + 2)
+    boxes[by_window] = np.exp(np.bincount(labels, np.log(widths))[by_window])
     candidates = np.flatnonzero(is_open & (is_whole | by_window))
     # Python's own overhead for a group is worth some hundreds of states.
     candidates = candidates[np.cumsum(boxes[candidates] + 512) <= _MAX_LISTED_IN_ALL]
@@ -114,8 +120,10 @@ def _connected_by_listing(
         own = members[at]
         reach = _WINDOW if by_window[group] else _MAX_LISTED_STATES
         least = np.maximum(sites.low[own], density.state[own] - reach)
-        shape = np.minimum(sites.high[own], density.state[own] + reach) - least + 1
-        states = np.ascontiguousarray(least + np.indices(shape).reshape(own.size, -1).T)
+        has_floor = (least > sites.low[own]) & (sites.low[own] > -UNBOUNDED)
+        shape = np.minimum(sites.high[own], density.state[own] + reach) - least + 1 + has_floor
+        offsets = np.indices(shape).reshape(own.size, -1).T - has_floor
+        states = np.ascontiguousarray(np.where(offsets < 0, sites.low[own], least + offsets))
         list_scores(tables, density.terms, own, states, scores := np.empty(len(states), complex))
         possible = (scores.imag == scores.imag.min()).reshape(shape)
         all_vary = all(np.ptp(values) > 0 for values in possible.nonzero())
@@ -157,7 +165,7 @@ def _exact_blocks(
 
 
 def _pairs(groups: sparse.csr_array, moving: np.ndarray, totals_only: np.ndarray) -> Ties:
-    by_group, by_site = groups.sorted_indices(), sparse.csr_array(groups.T)
+    by_group, by_site = groups.sorted_indices(), sparse.csr_array(groups.T).sorted_indices()
     arrays = by_site.indptr, by_site.indices, by_group.indptr, by_group.indices
     a, b, c, d = (array.astype(np.int64) for array in arrays)
     path = np.zeros((2, _LONGEST_PATH), np.int64)

@@ -7,16 +7,30 @@ from pytensor.graph.traversal import toposort
 
 from pymc_markov.factors.evaluate import Program, evaluate
 from pymc_markov.factors.untabulated import Formula, Summary, Untabulated
-from pymc_markov.kernels.family import Ints
+from pymc_markov.kernels.family import Floats, Ints
 from pymc_markov.steps.density import Density
 
 _REACH = 64
+# A drop of this many nats is beyond the 53 bits of a uniform number.
+_CLIFF, _STEEPNESS = 37.0, 10.0
 
 
-def constrains_totals(density: Density, term: Untabulated, state: Ints) -> bool:
+def below_cliff(log_weights: Floats) -> np.ndarray:
+    """Mark what lies below the first drop in each column that dwarfs all differences above it."""
+    ranked = np.sort(log_weights, axis=0)[::-1]
+    upper, lower = ranked[:-1], ranked[1:]
+    with np.errstate(invalid="ignore", over="ignore"):
+        is_cliff = upper - lower > np.maximum(_CLIFF, _STEEPNESS * (ranked[0] - upper))
+    return log_weights < np.where(is_cliff, upper, -np.inf).max(axis=0, initial=-np.inf)
+
+
+def constrains_totals(
+    density: Density, term: Untabulated, state: Ints, *, steeply: bool = False
+) -> bool:
     """Say whether each element of a term allows just one interval of one sum of sites.
 
     Single changes and transfers between two sites then lead from any possible state to any other.
+    With ``steeply``, say instead whether a sum is all but fixed, as by a very narrow Normal.
     """
     if (formula := term.formula) is None or (total := _only_sum(formula)) is None:
         return False
@@ -29,10 +43,12 @@ def constrains_totals(density: Density, term: Untabulated, state: Ints) -> bool:
     }
     [present] = evaluate([total], {**given, **reads})
     elements = Program([total, *given], [formula.output])
-    allowed = [
-        np.isfinite(elements(present + shift, *given.values())[0])
-        for shift in range(-_REACH, _REACH + 1)
-    ]
+    profiles = np.array(
+        [elements(present + shift, *given.values())[0] for shift in range(-_REACH, _REACH + 1)]
+    )
+    allowed = np.isfinite(profiles)
+    if steeply:
+        return bool((below_cliff(np.where(allowed, profiles, -np.inf)) & allowed).any())
     return bool((np.diff(allowed, axis=0, prepend=False).sum(axis=0) <= 2).all())
 
 

@@ -12,7 +12,7 @@ from scipy import sparse
 from pymc_markov.kernels.family import UNDEFINED, Floats, Ints
 from pymc_markov.steps.blocks import MAX_COST_PER_SITE
 from pymc_markov.steps.density import Density
-from pymc_markov.steps.totals import constrains_totals
+from pymc_markov.steps.totals import below_cliff, constrains_totals
 
 _MAX_COMPONENT_COST = 2**21
 _UNDERFLOW = 700.0
@@ -39,16 +39,19 @@ def is_affordable(labels: Ints, costs: Floats) -> np.ndarray:
 def possible_entries(density: Density, *, underflow: bool = False) -> Floats:
     """Return entries that are 0 where the tables are finite, and ``-inf`` elsewhere.
 
-    With ``underflow``, a constant penalty such as -1e10 counts as the zero that it is meant for.
+    With ``underflow``, constant entries that are too low for any single move count as zeros too.
     """
     entries = density.tables.entries
     possible = np.where((entries == UNDEFINED) | (entries == -np.inf), -np.inf, 0.0)
     if underflow:
-        for source, table, marks in zip(
-            density.graph.tables, density.views, density.split(possible), strict=True
+        graph = density.graph
+        for family, source, table, marks in zip(
+            graph.families, graph.tables, density.views, density.split(possible), strict=True
         ):
             if all(isinstance(root, Constant) for root in graph_inputs([source])):
-                marks[table < table.max(axis=0) - _UNDERFLOW] = -np.inf
+                is_alone = len(family.shape) == 1
+                low = table < table.max(axis=0) - _UNDERFLOW if is_alone else below_cliff(table)
+                marks[low] = -np.inf
     return possible
 
 
@@ -138,6 +141,8 @@ def term_constraints(density: Density) -> list[Constraint]:
     for number, term in terms:
         found = [zeros(number, probe) for probe in probes]
         if not np.any(found):
+            if constrains_totals(density, term, start, steeply=True):
+                constraints += _tying(term.origin, density.layout.incidences[number].T, True)
             continue
         # A count that must exceed the data ties nothing to the other variables of its term.
         matters = np.zeros(len(sites), bool)
@@ -148,15 +153,19 @@ def term_constraints(density: Density) -> list[Constraint]:
                 for other in probes[:4]
             )
         groups = sparse.csr_array(density.layout.incidences[number].T.multiply(matters))
-        groups.eliminate_zeros()
-        is_hard = np.any(found, axis=0) if groups.shape[0] > 1 else True
-        groups = groups[(np.diff(groups.indptr) > 1) & is_hard]
-        if groups.nnz:
-            on_totals = constrains_totals(density, term, start)
-            constraints.append(Constraint(term.origin, groups, False, on_totals))
+        groups = groups[np.any(found, axis=0)] if groups.shape[0] > 1 else groups
+        constraints += _tying(term.origin, groups, constrains_totals(density, term, start))
     density.state[:] = start
     density.refresh()
     return constraints
+
+
+def _tying(origin: str, groups: sparse.sparray, on_totals: bool) -> list[Constraint]:
+    """Return a term's constraint, unless none of its ``groups`` has two sites."""
+    groups = sparse.csr_array(groups)
+    groups.eliminate_zeros()
+    groups = groups[np.diff(groups.indptr) > 1]
+    return [Constraint(origin, groups, False, on_totals)] if groups.nnz else []
 
 
 def _spliced(state: Ints, other: Ints, own: slice) -> Ints:

@@ -121,6 +121,30 @@ def test_a_count_with_nan(step):
             sample(step())
 
 
+def test_a_start_that_incurs_a_huge_penalty(x):
+    pm.Potential("ordered", pt.switch(x[0] <= x[1], 0, -1e10))
+    with pytest.raises(ValueError, match="probability zero under 'ordered'"):
+        sample(pmk.Gibbs(), initvals={"x": [2, 1]})
+
+
+@pytest.mark.filterwarnings("ignore:.*RandomVariable")
+@pytest.mark.parametrize(
+    "observe",
+    [
+        lambda z: pm.Normal(
+            "y", z, observed=pm.Minibatch(np.arange(9.0), batch_size=3), total_size=9
+        ),
+        lambda z: pm.Simulator(
+            "y", lambda rng, z, size: rng.normal(z, size=size), z, observed=[1.0]
+        ),
+    ],
+)
+def test_a_log_density_that_is_random(x, observe):
+    observe(x[0])
+    with pytest.raises(ValueError, match="'y' draws random numbers"):
+        pmk.Gibbs()
+
+
 def test_nan_that_no_site_affects(x):
     pm.Potential("broken", pt.as_tensor(np.nan))
     with pytest.raises(ValueError, match="'broken' is nan at the start"):

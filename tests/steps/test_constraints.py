@@ -1,5 +1,7 @@
 """Models on which moves of single sites get stuck, through ``pm.sample`` with default settings."""
 
+import warnings
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -108,6 +110,90 @@ def test_a_huge_penalty_is_a_constraint_too(step):
         check_mean(sample(step(), 300).posterior["x"][..., 0], 0.064 / 0.28)
 
 
+@pytest.mark.parametrize(
+    "penalty",
+    [
+        lambda total: pt.switch(pt.eq(total, 45), 0, -1e10),
+        lambda total: pt.switch(pt.neq(total, 45), np.finfo(float).min, 0),
+        lambda total: -1e20 * pt.neq(total, 45),
+        lambda total: -1e6 * (total - 45) ** 2,
+        lambda total: -100 * abs(total - 45),
+        lambda total: pm.logp(pm.Normal.dist(total, 0.01), 45),
+    ],
+)
+def test_a_penalty_on_a_long_sum_is_a_constraint_too(penalty):
+    with pm.Model():
+        pm.Potential("rule", penalty(pm.Bernoulli("x", 0.1, shape=60).sum()))
+        x = sample(pmk.Gibbs(), 500).posterior["x"].values
+    assert (x.sum(axis=-1) == 45).all()
+    assert x[..., 0].std(axis=1).all()
+    check_mean(x[..., 0], 0.75)
+
+
+def test_counts_with_a_sum_that_is_all_but_known():
+    with pm.Model():
+        pm.Normal("total", pm.Poisson("x", [10.0, 30.0]).sum(), 0.01, observed=100)
+        check_mean(sample(pmk.Gibbs()).posterior["x"][..., 0], 25)
+
+
+def test_penalties_that_cannot_all_be_avoided_are_weighed():
+    with pm.Model() as model:
+        x = pm.Bernoulli("x", 0.3, shape=3)
+        pm.Potential("differ", pt.switch(pt.neq(x, pt.roll(x, 1)), 0, -1e6))
+        check_law(sample(pmk.BlockGibbs(), 500), model, {"x": range(2)})
+
+
+def test_a_steep_drop_ties_sites_and_a_long_slope_does_not():
+    with pm.Model():
+        pm.Potential("rule", pt.switch(pt.eq(pm.Bernoulli("x", 0.4, shape=3).sum(), 1), 0, -100))
+        assert pmk.exact_kernel(pmk.Gibbs()).spectral_gap > 0.9
+    with pm.Model():
+        grey = pm.DiscreteUniform("x", 0, 255, shape=20)
+        pm.Potential("smooth", -0.05 * (grey[1:] - grey[:-1]) ** 2)
+        moves = moves_of(pmk.Gibbs())
+    assert (moves.blocks, moves.pairs) == ([], None)
+
+
+@pytest.mark.parametrize("step", [pmk.Gibbs, pmk.MetropolisHastings])
+def test_an_indicator_turns_a_large_count_on_and_off(step):
+    with pm.Model():
+        n = pm.Poisson("n", 30.0 * pm.Bernoulli("z", 0.5, shape=4))
+        pm.Binomial("seen", n, 0.02, observed=np.zeros(4, int))
+        z = sample(step(), 5000, tune=500).posterior["z"]
+    check_mean(z.mean("z_dim_0"), 1 / (1 + np.exp(0.6)))
+
+
+def test_counts_that_share_a_stock_find_a_start():
+    seen = np.arange(20) % 5 + 1
+    with pm.Model():
+        new = pm.DiscreteUniform("new", 0, 200, shape=20)
+        pm.Potential("spread", pm.logp(pm.Binomial.dist(200 - new.cumsum() + new, 0.05), new))
+        pm.Binomial("seen", new, 0.5, observed=seen)
+        with pytest.warns(UserWarning, match="unproven"):
+            step = pmk.Gibbs()
+        draws = sample(step, 5, tune=0, chains=1).posterior["new"]
+    assert (draws >= seen).all()
+    assert (draws.sum("new_dim_0") <= 200).all()
+
+
+def test_a_start_that_indexes_outside_an_array_is_repaired():
+    with pm.Model():
+        k = pm.Poisson("k", 5.0)
+        require(k < 2)
+        pm.Normal("y", pt.as_tensor([-1.0, 1.0])[k], observed=0.0)
+        check_mean(sample(pmk.Gibbs()).posterior["k"], 5 / 6)
+
+
+def test_ties_between_two_steps_are_pointed_out_only_where_they_bind():
+    with pm.Model():
+        a = pm.Bernoulli("a", 0.3)
+        pm.Bernoulli("copy", a)
+        with pytest.warns(UserWarning, match="'copy' ties .* Give them all to one step"):
+            pmk.Gibbs(a)
+    with pm.Model(), warnings.catch_warnings(action="error"):
+        pmk.Gibbs(pm.Bernoulli("seen", 0.5 * pm.Bernoulli("present", 0.5)))
+
+
 @every_step
 def test_distant_modes(step):
     with pm.Model():
@@ -172,6 +258,17 @@ def test_margins_of_a_table_are_called_unproven_yet_sampled():
         with pytest.warns(UserWarning, match="unproven .* 'rows' and 'columns'"):
             step = pmk.Gibbs()
         check_mean(sample(step, 3000).posterior["x"][..., 0, 2], stats.hypergeom.mean(10, 5, 6))
+
+
+def test_a_permutation_matrix_mixes():
+    with pm.Model():
+        x = pm.Bernoulli("x", 0.5, shape=(25, 25))
+        require(pt.eq(x.sum(axis=1), 1), "rows")
+        require(pt.eq(x.sum(axis=0), 1), "columns")
+        with pytest.warns(UserWarning, match="unproven"):
+            step = pmk.Gibbs()
+        draws = sample(step, 4000, chains=2, initvals={"x": np.eye(25, dtype=int)}).posterior["x"]
+    check_mean(draws.values[..., :12, :12].sum(axis=(2, 3)), 144 / 25, least_ess=30)
 
 
 def test_chains_start_in_different_states_where_no_move_is_known():

@@ -135,6 +135,29 @@ def test_a_start_that_follows_from_a_parents_initial_value_is_still_automatic():
         assert sample(steps, 5, tune=5, initvals={"rate": 9.0}).posterior["n"].min() >= 30
 
 
+def test_a_start_that_follows_from_a_discrete_parents_is_still_automatic():
+    with pm.Model():
+        pm.Binomial("seen", pm.Binomial("k", pm.Poisson("n", 5.0), 0.5), 0.5, observed=9)
+        assert sample(pmk.Gibbs(), 5, tune=0, initvals={"n": 12}).posterior["k"].min() >= 9
+
+
+@pytest.mark.parametrize("initval", ["prior", "support_point"])
+def test_a_way_to_choose_a_start_is_automatic(initval):
+    with pm.Model():
+        x = pm.Bernoulli("x", 0.1, shape=8, initval=initval)
+        pm.Potential("most", pm.math.switch(x.sum() >= 7, 0, -np.inf))
+        assert sample(pmk.Gibbs(), 5, tune=0).posterior["x"].sum("x_dim_0").min() >= 7
+
+
+def test_a_step_made_in_a_submodel_sees_the_whole_model_as_it_is_when_sampled():
+    with pm.Model():
+        with pm.Model("inner"):
+            x = pm.Bernoulli("x", 0.5)
+            step = pmk.Gibbs()
+        pm.Bernoulli("y", 0.1 + 0.8 * x, observed=1)
+        check_mean(sample(step).posterior["inner::x"], 0.9)
+
+
 def test_a_function_proposes_whole_variables_with_its_own_ratio():
     def mostly_up(state, rng):
         up = rng.random() < 0.8

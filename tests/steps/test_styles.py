@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp, softmax
@@ -65,6 +66,15 @@ def test_conditionals_equal_brute_force(name):
 )
 def test_conditionals_without_tables_equal_brute_force(name, kind):
     assert kind in check_conditionals(name)
+
+
+def test_a_product_along_each_row_ties_only_that_row():
+    with pm.Model() as model:
+        skills = pm.Bernoulli("skills", 0.5, shape=(40, 10))
+        pm.Bernoulli("right", 0.2 + 0.7 * skills.prod(axis=1), observed=np.arange(40) % 2)
+    assert [(term.kind, term.arity) for term in FactorGraph(model).untabulated] == [
+        ("evaluated", 10)
+    ]
 
 
 @pytest.mark.parametrize("name", STYLES)

@@ -160,19 +160,26 @@ def _log_leap_probability(distance: int, height: float) -> float:
 
 
 @helper
-def leap(tables: Tables, terms: Terms | None, site: int, height: float, rng: Stream) -> bool:
-    """Propose a value from the whole range, to reach modes such as a spike at zero."""
+def far_value(tables: Tables, site: int, height: float, rng: Stream) -> tuple[int, float]:
+    """Return a value from the whole range, and ``log q(back) - log q(forth)``."""
     low, high = tables.low[site], tables.high[site]
     origin = low if low > -UNBOUNDED else min(high, 0)
     if high - low < UNBOUNDED / 2 and uniform(rng) < 0.5:
-        return propose(tables, terms, site, low + below(rng, high - low + 1), 0.0, rng)
+        return low + below(rng, high - low + 1), 0.0
     u, old = uniform(rng), abs(tables.state[site] - origin)
     new = 0 if uniform(rng) < _LEAP_TO_LOW else 1 + int(min(height * u / (1 - u), UNBOUNDED))
     log_ratio = _log_leap_probability(old, height) - _log_leap_probability(new, height)
     if origin != low:
         log_ratio += np.log(2) * ((new > 0) - (old > 0))
         new *= 2 * below(rng, 2) - 1
-    return propose(tables, terms, site, origin + new, log_ratio, rng)
+    return origin + new, log_ratio
+
+
+@helper
+def leap(tables: Tables, terms: Terms | None, site: int, height: float, rng: Stream) -> bool:
+    """Propose a value from the whole range, to reach modes such as a spike at zero."""
+    value, log_ratio = far_value(tables, site, height, rng)
+    return propose(tables, terms, site, value, log_ratio, rng)
 
 
 @inlined

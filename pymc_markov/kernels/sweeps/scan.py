@@ -76,6 +76,6 @@ def run(
                 n_accepted += update(tables, terms, ranges, proposals, site, rate, rng)
         scan.progress[0], accepted[row] = position, n_accepted
         if ties is not None:
-            move_tied(tables, terms, ties, rng)
+            move_tied(tables, terms, ties, ranges, rng)
         for site in range(tables.state.size):
             draws[row, site] = tables.state[site]

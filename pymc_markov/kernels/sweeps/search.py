@@ -48,7 +48,13 @@ def _next_value(tables: Tables, site: int, way: int, rng: Stream) -> int:
 
 @kernel
 def repair(
-    tables: Tables, terms: Terms | None, sites: Ints, anchors: Ints, budget: int, rng: Stream
+    tables: Tables,
+    terms: Terms | None,
+    sites: Ints,
+    anchors: Ints,
+    roams: bool,
+    budget: int,
+    rng: Stream,
 ) -> None:
     """Change the sites that are in zero factors until none is, or ``budget`` visits are spent.
 
@@ -57,7 +63,7 @@ def repair(
     """
     n_passes = 1
     while budget > 0:
-        for way in range(_ROAM + 1):
+        for way in range(_ROAM + roams):
             for turn in range(n_passes + 1):
                 is_possible = True
                 for position in range(sites.size):

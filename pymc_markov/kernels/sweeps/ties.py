@@ -6,13 +6,15 @@ import numpy as np
 
 from pymc_markov.kernels.family import Ints
 from pymc_markov.kernels.sweeps.density import propose_together
-from pymc_markov.kernels.sweeps.gibbs import Line, redraw_on_line
+from pymc_markov.kernels.sweeps.gibbs import Line, Ranges, far_value, redraw_on_line
 from pymc_markov.kernels.sweeps.metropolis import swap
 from pymc_markov.kernels.sweeps.primitives import Stream, below, helper, inlined, uniform
 from pymc_markov.kernels.sweeps.tables import Tables
 from pymc_markov.kernels.sweeps.terms import Terms
 
 _LINE_SCALE = 64.0
+_LARGEST_STRETCH = 1000.0
+_LONGEST_SEARCH = 1024
 
 
 class Ties(NamedTuple):
@@ -24,6 +26,7 @@ class Ties(NamedTuple):
     """Whether a site's only constraint is on a total, so that transfers are all it needs."""
     group_starts: Ints
     groups: Ints
+    """Each site's groups, ascending."""
     member_starts: Ints
     members: Ints
     """Each group's sites, ascending. There are at least two."""
@@ -32,12 +35,76 @@ class Ties(NamedTuple):
 
 
 @inlined
+def _length(starts: Ints, row: int) -> int:
+    return starts[row + 1] - starts[row]
+
+
+@inlined
+def _other(starts: Ints, entries: Ints, row: int, own: int, rng: Stream) -> int:
+    """Pick any entry but ``own`` from an ascending row of a sparse matrix."""
+    at = starts[row] + below(rng, _length(starts, row) - 1)
+    return entries[at + (entries[at] >= own)]
+
+
+@inlined
+def _any_group(ties: Ties, site: int, rng: Stream) -> int:
+    return ties.groups[ties.group_starts[site] + below(rng, _length(ties.group_starts, site))]
+
+
+@inlined
 def _partner(ties: Ties, site: int, rng: Stream) -> int:
-    first = ties.group_starts[site]
-    group = ties.groups[first + below(rng, ties.group_starts[site + 1] - first)]
-    first = ties.member_starts[group]
-    at = first + below(rng, ties.member_starts[group + 1] - first - 1)
-    return ties.members[at + (ties.members[at] >= site)]
+    return _other(ties.member_starts, ties.members, _any_group(ties, site, rng), site, rng)
+
+
+@inlined
+def _are_tied(ties: Ties, one: int, other: int) -> bool:
+    shared = 0
+    for i in range(ties.group_starts[one], ties.group_starts[one + 1]):
+        for j in range(ties.group_starts[other], ties.group_starts[other + 1]):
+            shared += ties.groups[i] == ties.groups[j]
+    return shared > 0
+
+
+@helper
+def _shift_square(tables: Tables, terms: Terms | None, ties: Ties, a: int, rng: Stream) -> None:
+    """Add 1 and -1 by turns to the corners of a rectangle, which keeps a table's margins."""
+    row = _any_group(ties, a, rng)
+    b = _other(ties.member_starts, ties.members, row, a, rng)
+    if min(_length(ties.group_starts, a), _length(ties.group_starts, b)) < 2:
+        return
+    column_of_a = _other(ties.group_starts, ties.groups, a, row, rng)
+    column_of_b = _other(ties.group_starts, ties.groups, b, row, rng)
+    d = _other(ties.member_starts, ties.members, column_of_a, a, rng)
+    length = _length(ties.member_starts, column_of_b)
+    first, sign = below(rng, length), 2 * below(rng, 2) - 1
+    for k in range(min(length, _LONGEST_SEARCH)):
+        c = ties.members[ties.member_starts[column_of_b] + (first + k) % length]
+        if (c != a) & (c != b) & (c != d) & (b != d) and _are_tied(ties, c, d):
+            sites, values = ties.path[0][:4], ties.path[1][:4]
+            sites[0], sites[1], sites[2], sites[3] = a, b, c, d
+            for corner in range(4):
+                values[corner], sign = tables.state[sites[corner]] + sign, -sign
+            propose_together(tables, terms, sites, values, 0.0, rng, True)
+            return
+
+
+@helper
+def _leap_together(
+    tables: Tables, terms: Terms | None, ties: Ties, ranges: Ranges, site: int, rng: Stream
+) -> None:
+    """Change a count and a partner at once, as when an indicator turns the count on or off."""
+    sites, values, log_ratio = ties.path[0][:2], ties.path[1][:2], 0.0
+    sites[0], sites[1] = site, _partner(ties, site, rng)
+    for k in range(2):
+        low, size = tables.low[sites[k]], tables.high[sites[k]] - tables.low[sites[k]] + 1
+        if ranges.listed[sites[k]]:
+            values[k] = low + (tables.state[sites[k]] - low + 1 + below(rng, size - 1)) % size
+        else:
+            # A count that has been off all along has learnt nothing of its height.
+            stretch = _LARGEST_STRETCH ** max(2 * uniform(rng) - 1, 0.0)
+            values[k], change = far_value(tables, sites[k], ranges.heights[sites[k]] * stretch, rng)
+            log_ratio += change
+    propose_together(tables, terms, sites, values, log_ratio, rng, True)
 
 
 @helper
@@ -58,15 +125,19 @@ def _shift_path(tables: Tables, terms: Terms | None, ties: Ties, site: int, rng:
 
 
 @helper
-def move_tied(tables: Tables, terms: Terms | None, ties: Ties, rng: Stream) -> None:
-    """Let each tied site trade with a partner, follow it, swap with it, or start a path."""
+def move_tied(tables: Tables, terms: Terms | None, ties: Ties, ranges: Ranges, rng: Stream) -> None:
+    """Let each tied site trade with a partner, follow it, swap with it, or shift others."""
     for k in range(ties.sites.size):
         site = ties.sites[k]
-        partner, kind = _partner(ties, site, rng), 0 if ties.totals_only[site] else below(rng, 4)
+        partner, kind = _partner(ties, site, rng), 0 if ties.totals_only[site] else below(rng, 5)
         if kind < 2:
             line = Line(site, tables.state[site], partner, tables.state[partner], 2 * kind - 1)
             redraw_on_line(tables, terms, line, _LINE_SCALE, rng)
         elif kind == 2:
             swap(tables, terms, site, partner, ties.path, rng)
-        else:
+        elif kind == 3:
             _shift_path(tables, terms, ties, site, rng)
+        else:
+            _shift_square(tables, terms, ties, site, rng)
+        if not (ranges.listed[site] or ties.totals_only[site]):
+            _leap_together(tables, terms, ties, ranges, site, rng)
