@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from pymc_markov.factors.evaluate import evaluate
 from pymc_markov.factors.graph import FactorGraph
 from pymc_markov.factors.sites import is_discrete
+from pymc_markov.factors.surgery import untransformed
 from pymc_markov.kernels.elimination import Elimination
 from pymc_markov.kernels.family import UNDEFINED, Family, Floats, Ints
 
@@ -28,7 +29,7 @@ class Conditional:
     def __init__(
         self, model: pm.Model, given: Mapping[str, ArrayLike], bounds: Bounds | None = None
     ) -> None:
-        self.model = _untransformed(model)
+        self.model = untransformed(model)
         self.given = read_given(model, given)
         unknown = [rv for rv in model.free_RVs if rv.name not in self.given]
         if missing := [rv.name for rv in unknown if not is_discrete(rv)]:
@@ -133,26 +134,6 @@ def require_feasible(log_normalizer: float) -> None:
             "Every state of the discrete variables has probability zero. "
             "Check the constraints, the data and the given values."
         )
-
-
-def _untransformed(model: pm.Model) -> pm.Model:
-    """Return a view of the model in which each value variable is on its variable's own scale.
-
-    Values on a boundary, such as a zero in a Dirichlet row, have no transformed counterpart.
-    PyMC's ``remove_value_transforms`` would do, but it refuses a model with initial values.
-    """
-    values = {
-        rv: rv.type(name=rv.name) if model.rvs_to_transforms[rv] else value
-        for rv, value in model.rvs_to_values.items()
-    }
-    view = object.__new__(type(model))
-    vars(view).update(
-        vars(model),
-        rvs_to_values=values,
-        values_to_rvs={value: rv for rv, value in values.items()},
-        rvs_to_transforms=dict.fromkeys(values),
-    )
-    return view
 
 
 def read_given(model: pm.Model, given: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:

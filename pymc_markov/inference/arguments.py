@@ -14,8 +14,8 @@ from pytensor.graph import Variable
 from pymc_markov.factors.evaluate import evaluate
 from pymc_markov.factors.inputs import Inputs
 from pymc_markov.factors.sites import Sites, is_discrete
+from pymc_markov.factors.surgery import untransformed
 from pymc_markov.inference.engine import Arrays
-from pymc_markov.inference.surgery import untransformed
 
 # With these values, an option of pm.sample asks for nothing that our own engines do not do.
 _USUAL = {

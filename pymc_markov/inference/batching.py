@@ -13,8 +13,8 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.random.type import RandomType
 
 from pymc_markov.factors.evaluate import Program
+from pymc_markov.factors.surgery import lowered, substitute, typed_like
 from pymc_markov.inference.engine import COMPILING, Arrays
-from pymc_markov.inference.surgery import lowered, substitute, typed_like
 
 type Evaluator = Callable[[Arrays, int, np.random.Generator], list[np.ndarray]]
 """Takes the inputs' values by name, with a leading axis of draws, and the number of draws."""

@@ -11,9 +11,9 @@ from pytensor.raise_op import CheckAndRaise
 
 from pymc_markov.factors.graph import FactorGraph
 from pymc_markov.factors.sites import discrete_rvs, is_discrete
+from pymc_markov.factors.surgery import lowered, submodel, substitute, typed_like
 from pymc_markov.inference.normalizer import log_normalizer
 from pymc_markov.inference.reduction import Reduction, natural_point
-from pymc_markov.inference.surgery import lowered, submodel, substitute, typed_like
 
 POTENTIAL = "summed_out"
 _OUTDATED = (

@@ -17,9 +17,9 @@ from pytensor.gradient import NullTypeGradError
 from pytensor.graph import Variable, graph_inputs
 
 from pymc_markov.factors.inputs import is_data
+from pymc_markov.factors.surgery import substitute, typed_like
 from pymc_markov.inference.compiling import compile_for_numba
 from pymc_markov.inference.engine import COMPILING, Batch, Chain, Engine, Watch
-from pymc_markov.inference.surgery import substitute, typed_like
 
 _STAT_NAMES = {
     "logp": "lp",

@@ -13,7 +13,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.scalar import ScalarConstant
 
 from pymc_markov.factors.graph import FactorGraph
-from pymc_markov.inference.surgery import lowered
+from pymc_markov.factors.surgery import lowered
 from pymc_markov.kernels.family import Family
 
 _LEAST_GROUP = 4

@@ -14,11 +14,11 @@ from pymc_markov.factors.evaluate import evaluate
 from pymc_markov.factors.graph import FactorGraph
 from pymc_markov.factors.inputs import Inputs
 from pymc_markov.factors.sites import Sites, is_discrete
+from pymc_markov.factors.surgery import lowered, parents, submodel, typed_like, untransformed
 from pymc_markov.inference import eligibility
 from pymc_markov.inference.childless import childless
 from pymc_markov.inference.engine import Arrays
 from pymc_markov.inference.packing import Packed
-from pymc_markov.inference.surgery import lowered, parents, submodel, typed_like, untransformed
 from pymc_markov.inference.tails import Cutoff, Tails
 from pymc_markov.kernels.elimination import Elimination
 

@@ -19,8 +19,8 @@ from pytensor.tensor import TensorVariable
 from pytensor.xtensor.type import XTensorType
 
 from pymc_markov.distributions.present import present_shape
+from pymc_markov.factors.surgery import substitute, typed_like
 from pymc_markov.inference.hidden.chain_variable import ChainVariable, gaps, split_parts
-from pymc_markov.inference.surgery import substitute, typed_like
 
 
 class Density(NamedTuple):

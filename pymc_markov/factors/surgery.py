@@ -59,7 +59,7 @@ def typed_like(variable: Variable, tensor: Variable) -> Variable:
 def untransformed(model: pm.Model) -> pm.Model:
     """Return the model with its own variables, but with values on their natural scales."""
     everything = {*model.basic_RVs, *model.potentials, *model.deterministics}
-    return submodel(model, everything, transforms=False)
+    return submodel(model, everything, transforms=False, into=pm.Model(model.name, model=None))
 
 
 def submodel(
