@@ -48,7 +48,7 @@ class IntervalSums(Op):
     def apply(self, rows: Floats) -> Floats:
         """Do the same to an array."""
         result = np.zeros((self.n_rows, rows.shape[1]))
-        self.kernel(np.require(rows, np.float64, "CW"), self.intervals, result)
+        self.kernel(np.require(rows, np.float64, ["C", "W"]), self.intervals, result)
         return result
 
     def make_node(self, rows: TensorVariable) -> Apply:

@@ -16,9 +16,10 @@ from pymc_markov.factors.inputs import Inputs
 from pymc_markov.factors.sites import Sites, is_discrete
 from pymc_markov.factors.surgery import untransformed
 from pymc_markov.inference.engine import Arrays
+from pymc_markov.inference.reduction import natural_point
 
 # With these values, an option of pm.sample asks for nothing that our own engines do not do.
-_USUAL = {
+_USUAL: dict[str, tuple] = {
     "nuts_sampler": (None, "nutpie"),
     "init": ("auto",),
     "callback": (None,),
@@ -121,7 +122,7 @@ def _by_name(model: pm.Model, start: Mapping) -> dict[str, Any]:
     return {name: value for name, value in found.items() if value is not None}
 
 
-def as_point(start: Mapping[str, Any], example: Arrays) -> Arrays:
+def _as_point(start: Mapping[str, Any], example: Arrays) -> Arrays:
     """Return the numbers among some starting values, shaped as in ``example``."""
     point = {}
     for name, value in start.items():
@@ -136,9 +137,16 @@ def as_point(start: Mapping[str, Any], example: Arrays) -> Arrays:
     return point
 
 
-def check_discrete_starts(model: pm.Model, point: Arrays, starts: Sequence[Mapping]) -> None:
+def first_point(model: pm.Model, starts: Sequence[Mapping]) -> Arrays:
+    """Check the starting values, and return the first chain's point on its natural scale."""
+    point = natural_point(model)
+    _check_discrete_starts(model, point, starts)
+    return point | {k: x.astype(point[k].dtype) for k, x in _as_point(starts[0], point).items()}
+
+
+def _check_discrete_starts(model: pm.Model, point: Arrays, starts: Sequence[Mapping]) -> None:
     """Refuse a start that a variable can never take, even if it will not be needed."""
-    given = [point | as_point(start, point) for start in starts]
+    given = [point | _as_point(start, point) for start in starts]
     chosen = [
         rv
         for rv in filter(is_discrete, model.free_RVs)

@@ -66,8 +66,8 @@ class Completion:
         model = reduction.model
         changed = [rv for rv in reduction.kept if model.rvs_to_transforms[rv] is not None]
         values = [model.rvs_to_values[rv] for rv in changed]
-        images = [model.rvs_to_transforms[rv].forward(rv, *rv.owner.inputs) for rv in changed]
-        there = Batched(model.free_RVs, images, reduction.point, fixed=_data(model))
+        forward = [model.rvs_to_transforms[rv].forward(rv, *rv.owner.inputs) for rv in changed]
+        there = Batched(model.free_RVs, forward, reduction.point, fixed=_data(model))
         found = _Formulas([one.name for one in values], there).start()
         images = found(example, 1, np.random.default_rng(0))
         point = reduction.point | {name: image[0] for name, image in images.items()}

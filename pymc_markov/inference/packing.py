@@ -80,7 +80,9 @@ def _form(variable: Variable) -> tuple[Hashable, list[Constant]]:
 
 def _vectorized(variable: Variable, uses: Sequence[Sequence[Constant]]) -> Variable:
     """Rebuild a graph with a leading axis, along which each use of a number takes these values."""
-    remaining, rebuilt, stacked = iter(uses), {}, {}
+    remaining = iter(uses)
+    rebuilt: dict[Variable, Variable] = {}
+    stacked: dict[Variable, Variable] = {}
 
     def rebuild(one: Variable) -> Variable:
         if not _is_number(one):

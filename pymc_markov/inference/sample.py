@@ -24,7 +24,7 @@ from pymc_markov.inference.marginal import reduced_model
 from pymc_markov.inference.nuts import NoGradientError, NutsEngine
 from pymc_markov.inference.planning import Marginalize, as_steps, reduce
 from pymc_markov.inference.recording import Recorder
-from pymc_markov.inference.reduction import Reduction, natural_point
+from pymc_markov.inference.reduction import Reduction
 from pymc_markov.inference.running import Job, Outcome, run_chains
 from pymc_markov.inference.stepping import SteppingEngine, best_step, free_discrete
 from pymc_markov.inference.tails import BoundTooLowError
@@ -124,23 +124,16 @@ def sample(
     seeds = [int(rng.integers(2**30)) for rng in get_random_generator(random_seed).spawn(chains)]
     log = (lambda message: None) if quiet else _log.info
 
-    point, bounds = natural_point(model), {}
-    arguments.check_discrete_starts(model, point, starts)
-    point |= {k: x.astype(point[k].dtype) for k, x in arguments.as_point(starts[0], point).items()}
+    point = arguments.first_point(model, starts)
+    bounds: dict[str, int] = {}
     while True:
         reduction = reduce(model, point, marginalize, steps, bounds)
         log(_headline(reduction))
         kept = {rv.name for rv in reduction.kept}
+        needed = [{name: x for name, x in start.items() if name in kept} for start in starts]
         runs = [
-            Chain(
-                i,
-                seed,
-                tune,
-                draws,
-                {k: x for k, x in start.items() if k in kept},
-                not discard_tuned_samples,
-            )
-            for i, (seed, start) in enumerate(zip(seeds, starts, strict=True))
+            Chain(index, seeds[index], tune, draws, needed[index], not discard_tuned_samples)
+            for index in range(chains)
         ]
         stored = names + _transformed_names(reduction, names, idata_kwargs)
         n_draws = chains * (draws + tune * (not discard_tuned_samples))

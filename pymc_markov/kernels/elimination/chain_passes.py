@@ -95,10 +95,10 @@ def backward(
     size, n_middles = len(states), len(middles)
     width = size * n_middles
     total = 0.0
-    for m in range(width):
-        total += messages[stop, m]
-    for m in range(width):
-        scratch[0, m] = weight / total
+    for last in range(width):
+        total += messages[stop, last]
+    for last in range(width):
+        scratch[0, last] = weight / total
     for step in range(stop - 1, start - 1, -1):
         t = np.uint64(step)
         before, after = np.uint64(step if step > start else 0), np.uint64(step + 1)

@@ -86,10 +86,10 @@ def gather(entries: Floats, terms: Gather, dense: Floats) -> None:
                     dense[row, target + j] += entries[source + j * np.uint64(step)]
 
     pool, own = np.empty((len(sources), dense.shape[0])), np.zeros(dense.shape[0])
-    for source in range(len(sources)):
-        term, column = np.uint64(sources[source, 0]), sources[source, 1]
+    for slot in range(len(sources)):
+        term, column = np.uint64(sources[slot, 0]), sources[slot, 1]
         for row in range(dense.shape[0]):
-            pool[source, row] = entries[np.uint64(rows[term, row] + column)]
+            pool[slot, row] = entries[np.uint64(rows[term, row] + column)]
     for pick in range(len(picks)):
         target, source = np.uint64(picks[pick, 0]), np.uint64(picks[pick, 1])
         for row in range(dense.shape[0]):
@@ -128,7 +128,7 @@ def scatter(dense: Floats, terms: Gather, gradient: Floats) -> None:
                 own[row] = dense[row, target]
         for row in range(dense.shape[0]):
             pool[source, row] += own[row]
-    for source in range(len(sources)):
-        term, column = np.uint64(sources[source, 0]), sources[source, 1]
+    for slot in range(len(sources)):
+        term, column = np.uint64(sources[slot, 0]), sources[slot, 1]
         for row in range(dense.shape[0]):
-            gradient[np.uint64(rows[term, row] + column)] += pool[source, row]
+            gradient[np.uint64(rows[term, row] + column)] += pool[slot, row]

@@ -53,7 +53,8 @@ def multiplicities(sizes: Ints, factors: Sequence[Factors], labels: Ints, ranks:
     contents = [
         (labels[group.scopes[:, 0]], [group.columns, *ranks[group.scopes.T]]) for group in factors
     ]
-    first, kinds = distinct(fingerprints(labels.max() + 1, [(labels, [sizes, ranks]), *contents]))
+    hashes = fingerprints(int(labels.max()) + 1, [(labels, [sizes, ranks]), *contents])
+    first, kinds = distinct(hashes)
     weights = np.zeros(kinds.size)
     weights[first] = np.bincount(kinds)
     return weights[labels]
