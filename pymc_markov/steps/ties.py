@@ -77,7 +77,10 @@ def tied_moves(
     exact, joint = _exact_blocks(density, labels, is_open & ~by_terms)
     by_totals = count([one for one in constraints if one.on_totals]) == 1
     totals_only = ~any_site(~by_totals | (count(constraints) > 1) | zeros.has_gap)
-    is_unproven = (is_open & ~exact & ~totals_only)[labels]
+    # Where all constraints ease one way, any two states lead to their greater or lesser values.
+    against = [count([one for one in constraints if one.easing != way]) > 0 for way in (1, -1)]
+    is_one_way = free_sites & ~(any_site(against[0]) & any_site(against[1]))
+    is_unproven = (is_open & ~exact & ~totals_only & ~is_one_way)[labels]
     if (costly := is_unproven & ~by_terms[labels]).any():
         scopes = [family.scopes for family in density.graph.families]
         parts = cheap_blocks(np.where(costly, density.sites.size, 1), scopes, MAX_COST_PER_SITE)
@@ -110,9 +113,11 @@ def _connected_by_listing(
     by_window &= np.bincount(labels, density.has_terms) > 0
     widths = np.where(sites.size, sites.size, np.inf).clip(max=2 * _WINDOW + 2)
     boxes[by_window] = np.exp(np.bincount(labels, np.log(widths))[by_window])
-    candidates = np.flatnonzero(is_open & (is_whole | by_window))
+    shuffled = np.random.default_rng(0).permutation(
+        np.flatnonzero(is_open & (is_whole | by_window))
+    )
     # Python's own overhead for a group is worth some hundreds of states.
-    candidates = candidates[np.cumsum(boxes[candidates] + 512) <= _MAX_LISTED_IN_ALL]
+    candidates = np.sort(shuffled[np.cumsum(boxes[shuffled] + 512) <= _MAX_LISTED_IN_ALL])
     is_shown = np.zeros_like(is_open)
     members = np.flatnonzero(np.isin(labels, candidates))
     density.refresh()
@@ -126,8 +131,15 @@ def _connected_by_listing(
         states = np.ascontiguousarray(np.where(offsets < 0, sites.low[own], least + offsets))
         list_scores(tables, density.terms, own, states, scores := np.empty(len(states), complex))
         possible = (scores.imag == scores.imag.min()).reshape(shape)
-        all_vary = all(np.ptp(values) > 0 for values in possible.nonzero())
-        is_shown[group] = _is_connected(possible) and (is_whole[group] or all_vary)
+        varies = np.ptp(possible.nonzero(), axis=1) > 0
+        # The data may settle a count's indicator. If not, joint leaps find its other values.
+        is_indicator = (shape == sites.size[own]) & (own.size == 2) & (0 in sites.size[own])
+        is_shown[group] = _is_connected(possible) and (
+            is_whole[group] or all(varies | is_indicator)
+        )
+    # Of very many windows, a large random sample speaks for the rest.
+    if (sampled := is_shown[candidates[by_window[candidates]]]).size and sampled.all():
+        is_shown |= is_open & by_window
     return is_shown, is_shown & by_window
 
 

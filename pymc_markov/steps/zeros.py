@@ -1,7 +1,8 @@
 """Read from the zeros of tables and terms which sites are tied together."""
 
-from collections.abc import Iterator
-from functools import reduce
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from itertools import chain, combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from pymc_markov.steps.totals import below_cliff, constrains_totals
 
 _MAX_COMPONENT_COST = 2**21
 _UNDERFLOW = 700.0
-_RANDOM_PROBES = 6
+_KEPT_PROBES, _QUIET_PROBES, _MAX_PROBES = 9, 24, 200
 _SAFE_BITS = 62
 
 
@@ -29,6 +30,8 @@ class Constraint(NamedTuple):
     is_table: bool
     on_totals: bool = False
     """Whether each factor only confines the total of its sites to an interval."""
+    easing: int = 0
+    """1 if raising a site never breaks a factor, -1 if lowering one never does, and else 0."""
 
 
 def is_affordable(labels: Ints, costs: Floats) -> np.ndarray:
@@ -129,8 +132,6 @@ def term_constraints(density: Density) -> list[Constraint]:
     sites, start, rng = density.sites, density.state.copy(), np.random.default_rng(0)
     reach = np.where(sites.size > 0, sites.size, 8 + 2 * abs(start))
     least, most = np.maximum(sites.low, start - reach), np.minimum(sites.high, start + reach)
-    probes = [start, least, most]
-    probes += [rng.integers(least, most, endpoint=True) for _ in range(_RANDOM_PROBES)]
 
     def zeros(term: int, state: Ints) -> np.ndarray:
         density.state[:] = state
@@ -139,10 +140,15 @@ def term_constraints(density: Density) -> list[Constraint]:
 
     constraints = []
     for number, term in terms:
-        found = [zeros(number, probe) for probe in probes]
-        if not np.any(found):
+        anywhere = (rng.integers(least, most, endpoint=True) for _ in range(_MAX_PROBES))
+        probes, found, is_hard = _probe(
+            partial(zeros, number), chain([start, least, most], anywhere)
+        )
+        if not is_hard.any():
             if constrains_totals(density, term, start, steeply=True):
-                constraints += _tying(term.origin, density.layout.incidences[number].T, True)
+                constraints += _tying(
+                    term.origin, density.layout.incidences[number].T, on_totals=True
+                )
             continue
         # A count that must exceed the data ties nothing to the other variables of its term.
         matters = np.zeros(len(sites), bool)
@@ -153,19 +159,56 @@ def term_constraints(density: Density) -> list[Constraint]:
                 for other in probes[:4]
             )
         groups = sparse.csr_array(density.layout.incidences[number].T.multiply(matters))
-        groups = groups[np.any(found, axis=0)] if groups.shape[0] > 1 else groups
-        constraints += _tying(term.origin, groups, constrains_totals(density, term, start))
+        groups = groups[is_hard] if groups.shape[0] > 1 else groups
+        constraints += _tying(
+            term.origin,
+            groups,
+            on_totals=constrains_totals(density, term, start),
+            easing=_easing(partial(zeros, number), probes, found),
+        )
     density.state[:] = start
     density.refresh()
     return constraints
 
 
-def _tying(origin: str, groups: sparse.sparray, on_totals: bool) -> list[Constraint]:
+def _probe(
+    zeros: Callable[[Ints], np.ndarray], states: Iterator[Ints]
+) -> tuple[list[Ints], list[np.ndarray], np.ndarray]:
+    """Try states until they show no new zeros. Return a few with their zeros, and all zeros."""
+    probes: list[Ints] = []
+    found = []
+    seen, quiet = np.zeros(1, bool), 0
+    for state in states:
+        here = zeros(state)
+        quiet = 0 if (here & ~seen).any() else quiet + 1
+        if len(probes) < _KEPT_PROBES or (here.any() and not seen.any()):
+            probes.append(state)
+            found.append(here)
+        seen = seen | here
+        if quiet == _QUIET_PROBES:
+            break
+    return probes, found, seen
+
+
+def _easing(
+    zeros: Callable[[Ints], np.ndarray], probes: list[Ints], found: list[np.ndarray]
+) -> int:
+    """Return the direction in which no mixture of two probes has a zero that either one lacks."""
+    for direction, mix in (1, np.maximum), (-1, np.minimum):
+        pairs = combinations(zip(probes, found, strict=True), 2)
+        if not any((zeros(mix(a, b)) & ~(at_a & at_b)).any() for (a, at_a), (b, at_b) in pairs):
+            return direction
+    return 0
+
+
+def _tying(
+    origin: str, groups: sparse.sparray, *, on_totals: bool, easing: int = 0
+) -> list[Constraint]:
     """Return a term's constraint, unless none of its ``groups`` has two sites."""
     groups = sparse.csr_array(groups)
     groups.eliminate_zeros()
     groups = groups[np.diff(groups.indptr) > 1]
-    return [Constraint(origin, groups, False, on_totals)] if groups.nnz else []
+    return [Constraint(origin, groups, False, on_totals, easing)] if groups.nnz else []
 
 
 def _spliced(state: Ints, other: Ints, own: slice) -> Ints:

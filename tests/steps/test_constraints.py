@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 
 import pymc_markov as pmk
+from pymc_markov.steps import ties
 from tests.networks import asia
 from tests.steps.sampling import check_law, check_mean, sample
 
@@ -169,9 +170,7 @@ def test_counts_that_share_a_stock_find_a_start():
         new = pm.DiscreteUniform("new", 0, 200, shape=20)
         pm.Potential("spread", pm.logp(pm.Binomial.dist(200 - new.cumsum() + new, 0.05), new))
         pm.Binomial("seen", new, 0.5, observed=seen)
-        with pytest.warns(UserWarning, match="unproven"):
-            step = pmk.Gibbs()
-        draws = sample(step, 5, tune=0, chains=1).posterior["new"]
+        draws = sample(pmk.Gibbs(), 5, tune=0, chains=1).posterior["new"]
     assert (draws >= seen).all()
     assert (draws.sum("new_dim_0") <= 200).all()
 
@@ -258,6 +257,26 @@ def test_margins_of_a_table_are_called_unproven_yet_sampled():
         with pytest.warns(UserWarning, match="unproven .* 'rows' and 'columns'"):
             step = pmk.Gibbs()
         check_mean(sample(step, 3000).posterior["x"][..., 0, 2], stats.hypergeom.mean(10, 5, 6))
+
+
+def test_constraints_that_all_ease_one_way_need_no_warning():
+    with pm.Model():
+        n = pm.Poisson("n", 2.0, shape=30)
+        pm.Poisson("y", n[1:] + n[:-1], observed=np.arange(29) % 4)
+        x = pm.Bernoulli("x", 0.5, shape=30)
+        require(x @ np.linspace(1, 2, 30) <= 12, "budget")
+        pmk.Gibbs()
+        require(x @ np.linspace(2, 1, 30) >= 11, "gain")
+        with pytest.warns(UserWarning, match="unproven .* 'budget' and 'gain' allows"):
+            pmk.Gibbs()
+
+
+def test_more_counts_with_indicators_than_can_be_listed_need_no_warning(monkeypatch):
+    monkeypatch.setattr(ties, "_MAX_LISTED_IN_ALL", 20000)
+    with pm.Model():
+        n = pm.Poisson("n", 5.0 * pm.Bernoulli("z", 0.5, shape=500))
+        pm.Binomial("seen", n, 0.3, observed=np.arange(500) % 3)
+        assert moves_of(pmk.Gibbs()).pairs.sites.size == 1000
 
 
 def test_a_permutation_matrix_mixes():
