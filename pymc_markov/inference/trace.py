@@ -1,6 +1,5 @@
 """From the chains' records to the DataTree that `pm.sample` would return."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -51,5 +50,12 @@ def assemble(
     return xr.DataTree.from_dict(groups)
 
 
-def _stack(chains: Sequence[np.ndarray]) -> np.ndarray:
-    return chains[0][None] if len(chains) == 1 else np.stack(chains)
+def _stack(chains: list[np.ndarray]) -> np.ndarray:
+    """Empty the list into one array, letting go of each chain so that memory does not double."""
+    if len(chains) == 1:
+        return chains.pop()[None]
+    stacked = np.empty((len(chains), *chains[0].shape), np.result_type(*chains))
+    while chains:
+        stacked[len(chains) - 1] = chains[-1]
+        chains.pop()
+    return stacked
