@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from inspect import signature
 from numbers import Integral
 from typing import Any
 
@@ -53,6 +54,13 @@ class Settings:
             if name in nuts:
                 raise ValueError(f"{name} was given twice. Pass it either alone or within nuts.")
             nuts[name] = others.pop(name)
+        known = signature(pm.sample).parameters
+        # A dict holds the options of the step method that it is named after.
+        if unknown := [k for k, x in others.items() if k not in known and not isinstance(x, dict)]:
+            raise ValueError(
+                f"sample takes no argument {unknown[0]!r}. Check its spelling, or if it is an "
+                f"option of NUTS, pass nuts={{{unknown[0]!r}: ...}}."
+            )
         return cls(nuts, others.pop("jitter_max_retries", 10), others)
 
     @property
@@ -172,7 +180,20 @@ def recorded_names(model: pm.Model, var_names: Sequence[str] | str | None) -> li
     known = [one.name for one in model.unobserved_RVs]
     if var_names is None:
         return known
-    wanted = [var_names] if isinstance(var_names, str) else list(var_names)
+    listed = [var_names] if isinstance(var_names, str | Variable) else var_names
+    wanted = [getattr(one, "name", one) for one in listed]
     if unknown := [name for name in wanted if name not in known]:
         raise ValueError(f"var_names has {unknown}, which the model lacks. Choose among {known}.")
     return [name for name in known if name in wanted]
+
+
+def check_recorded(model: pm.Model, names: list[str], idata_kwargs: dict[str, Any]) -> None:
+    """Refuse a choice of variables that would fail only once sampling is over."""
+    if not names:
+        raise ValueError("var_names is empty. Name what to store, or leave it out to store all.")
+    absent = [rv.name for rv in model.free_RVs if rv.name not in names]
+    if absent and idata_kwargs.get("log_likelihood"):
+        raise ValueError(
+            f"The log-likelihood needs every free variable, and var_names omits {absent}. "
+            "Add them, or for a hidden chain call pmk.log_likelihood afterwards."
+        )

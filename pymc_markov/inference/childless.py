@@ -18,10 +18,10 @@ from pymc_markov.internals import default_transform
 def childless(
     model: pm.Model,
     parents: Mapping[Variable, set[Variable]],
-    unbounded: Collection[Variable],
+    wanted: Collection[Variable],
     staying: Collection[Variable],
 ) -> dict[Variable, Variable | None]:
-    """Return the missing observations, and the counts that would be work to sum.
+    """Return the missing observations, the multivariate counts and the ``wanted`` that can leave.
 
     Each comes with what is left of its log density when it is integrated out, if that matters:
     zero where its parameters are valid, and ``-inf`` elsewhere.
@@ -37,7 +37,7 @@ def childless(
         op = rv.owner.op
         is_gap = rv.name.removesuffix("_unobserved") + "_observed" in observed
         is_multivariate = is_discrete(rv) and isinstance(op, RandomVariable) and op.ndim_supp > 0
-        is_wanted = rv not in needed and (is_gap or is_multivariate or rv in unbounded)
+        is_wanted = rv not in needed and (is_gap or is_multivariate or rv in wanted)
         if is_wanted and _is_plain(model, rv):
             remainder = _validity(rv)
             constrained = set(model.free_RVs).intersection(ancestors([remainder], model.basic_RVs))
@@ -46,6 +46,18 @@ def childless(
         else:
             needed |= parents[rv]
     return dict(reversed(found.items()))
+
+
+def mixtures(model: pm.Model, parents: Mapping[Variable, set[Variable]]) -> set[Variable]:
+    """Return the continuous variables that have a discrete parent, and all that follows from them.
+
+    Such a variable, a prediction for a new member of a mixture say, can have modes far apart.
+    """
+    discrete, found = set(filter(is_discrete, model.free_RVs)), set[Variable]()
+    for rv in model.free_RVs:
+        if parents[rv] & found or (rv not in discrete and parents[rv] & discrete):
+            found.add(rv)
+    return found
 
 
 def _is_plain(model: pm.Model, rv: Variable) -> bool:

@@ -42,6 +42,10 @@ class PyMCEngine(Engine):
                 raise KeyboardInterrupt  # PyMC returns the draws so far
 
         external = self._options.get("nuts_sampler") not in (None, "pymc")
+        options = self._options | {"idata_kwargs": {"include_transformed": True}}
+        if external:  # The JAX samplers have another word for it, and refuse that one.
+            nuts = self._options.get("nuts", {}) | {"keep_untransformed": True}
+            options = self._options | {"nuts": nuts}
         with COMPILING:
             trace = pm.sample(
                 chain.draws,
@@ -53,10 +57,9 @@ class PyMCEngine(Engine):
                 initvals=chain.initvals,
                 discard_tuned_samples=not chain.keep_tuning,
                 callback=self._callback if external else callback,
-                idata_kwargs={"include_transformed": True},
                 compute_convergence_checks=False,
                 quiet=True,
-                **self._options,
+                **options,
             )
         for prefix in "warmup_", "":
             if f"{prefix}posterior" in trace:

@@ -6,7 +6,7 @@ summed-out variables, Deterministics, and the DataTree.
 
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +33,8 @@ class Chain:
     initvals: dict[str, Any]
     """The user's own starting values, by the name of the variable."""
     keep_tuning: bool
+    suggested: Arrays = field(default_factory=dict)
+    """Starting values to try for other variables. An engine may pass them over."""
 
 
 class Batch(NamedTuple):

@@ -70,7 +70,8 @@ def marginalize(
         earlier, model = model.reduction, model.reduction.model
         wanted = [model[rv.name] for rv in (*wanted, *earlier.summed, *earlier.forward)]
     reduction = Reduction(model, natural_point(model), live_data=True)
-    reduction.leave_out_childless(staying=set(discrete_rvs(model, None)).difference(wanted))
+    staying = set(discrete_rvs(model, None)).difference(wanted)
+    reduction.leave_out_childless(staying, predictions=False)
     reduction.sum_out(set(wanted) - set(reduction.forward), insist=True, bounds=bounds)
     marginal = MarginalModel(model=None)
     marginal.reduction = reduction

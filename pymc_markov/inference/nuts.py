@@ -155,26 +155,30 @@ class NutsEngine(Engine):
 
     def _start(self, chain: Chain) -> np.ndarray:
         """Return a start with a finite density and gradient, jittered where the user set none."""
-        with COMPILING:
-            point = make_initial_point_fn(model=self._model, overrides=chain.initvals)(chain.seed)
-        centre = np.concatenate([np.ravel(point[name]) for name in self._shapes], dtype=float)
         chosen = [
             rv.name in chain.initvals or self._model.rvs_to_initial_values[rv] is not None
             for rv in self._model.free_RVs
         ]
         free = ~np.repeat(chosen, list(map(math.prod, self._shapes.values())))
         rng = np.random.default_rng(chain.seed)
-        for reach in [free] * (self._retries + 1) + [0] + [1] * self._retries:
-            position = centre + reach * rng.uniform(-1, 1, self._size)
-            pointers = map(np.ctypeslib.as_ctypes, (position, np.empty(self._size), np.empty(1)))
-            if self._callbacks[0].ctypes(self._size, *pointers, None) == 0:
-                return position
+        for start in [chain.suggested | chain.initvals] * bool(chain.suggested) + [chain.initvals]:
+            with COMPILING:
+                point = make_initial_point_fn(model=self._model, overrides=start)(chain.seed)
+            centre = np.concatenate([np.ravel(point[name]) for name in self._shapes], dtype=float)
+            for reach in [free] * (self._retries + 1) + [0] + [1] * self._retries:
+                position = centre + reach * rng.uniform(-1, 1, self._size)
+                if self._is_finite_at(position):
+                    return position
         with COMPILING, pytensor.config.change_flags(mode="FAST_COMPILE"):
             terms = {name: float(x) for name, x in self._model.point_logps(point).items()}
         raise ValueError(
             f"The log density or its gradient is not finite at the start of chain {chain.index}, "
             f"where the terms are {terms}. Check the data against the model, or set initvals."
         )
+
+    def _is_finite_at(self, position: np.ndarray) -> bool:
+        pointers = map(np.ctypeslib.as_ctypes, (position, np.empty(self._size), np.empty(1)))
+        return self._callbacks[0].ctypes(self._size, *pointers, None) == 0
 
 
 def _callbacks(evaluate: Callable, size: int) -> tuple[Any, Any]:

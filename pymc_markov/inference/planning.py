@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 import pymc as pm
+from pymc.step_methods.compound import flatten_steps
 from pytensor.graph import Variable
 
 from pymc_markov.factors.sites import SiteVariable, discrete_rvs
@@ -50,9 +51,7 @@ def plan(
     if stepped := [rv.name for rv in free_discrete(model, steps) if rv.name in reduction.reasons]:
         method = best_step(model, stepped).__name__
         rows |= {name: (method, reduction.reasons[name]) for name in stepped}
-    for given in steps:
-        names = [model.values_to_rvs[value].name for value in given.vars]
-        rows |= dict.fromkeys(names, (type(given).__name__, "this step was given"))
+    rows |= {name: (x, "this step was given") for name, x in name_steps(model, steps).items()}
     rows |= {rv.name: ("drawn afterwards", "nothing depends on it") for rv in reduction.forward}
     method = "summed out" if reduction.kept else "independent draws"
     for variable in reduction.graph.sites.variables if reduction.graph else ():
@@ -97,6 +96,12 @@ def reduce(
 def as_steps(step: Any) -> list[Any]:
     """Return ``pm.sample``'s argument as a list."""
     return [] if step is None else list(step) if isinstance(step, list | tuple) else [step]
+
+
+def name_steps(model: pm.Model, steps: Sequence[Any]) -> dict[str, str]:
+    """Return the class of the step that updates each variable, by name."""
+    simple = [one for step in steps for one in flatten_steps(step)]
+    return {model.values_to_rvs[x].name: type(step).__name__ for step in simple for x in step.vars}
 
 
 def _describe_sum(reduction: Reduction, variable: SiteVariable) -> str:

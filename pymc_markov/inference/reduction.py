@@ -10,13 +10,13 @@ import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_fn
 from pytensor.graph import Variable
 
-from pymc_markov.factors.evaluate import evaluate
+from pymc_markov.factors.evaluate import Program, evaluate
 from pymc_markov.factors.graph import FactorGraph
 from pymc_markov.factors.inputs import Inputs
 from pymc_markov.factors.sites import Sites, is_discrete
 from pymc_markov.factors.surgery import lowered, parents, submodel, typed_like, untransformed
 from pymc_markov.inference import eligibility
-from pymc_markov.inference.childless import childless
+from pymc_markov.inference.childless import childless, mixtures
 from pymc_markov.inference.engine import Arrays
 from pymc_markov.inference.packing import Packed
 from pymc_markov.inference.tails import Cutoff, Tails
@@ -109,11 +109,17 @@ class Reduction:
                     "Check its data and parameters."
                 )
 
-    def leave_out_childless(self, staying: Collection[Variable] = ()) -> None:
-        """Draw afterwards the variables that nothing depends on, and that would be work to sum."""
+    def leave_out_childless(
+        self, staying: Collection[Variable] = (), predictions: bool = True
+    ) -> None:
+        """Draw afterwards the variables that nothing depends on, and that would be work to sum.
+
+        With ``predictions``, do so too for continuous ones that depend on a discrete variable.
+        """
         sites = Sites(self.plain, None, Inputs(self.plain, self.point), {})
         unbounded = {one.rv for one in sites.variables if not sites.size[one.sites].all()}
-        found = childless(self.model, self.parents, unbounded, staying)
+        wanted = unbounded | (mixtures(self.model, self.parents) if predictions else set())
+        found = childless(self.model, self.parents, wanted, staying)
         self.forward = list(found)
         remainders = {f"{rv.name}_parameters": x for rv, x in found.items() if x is not None}
         if names := [name for name in remainders if name not in self.model.named_vars]:
@@ -172,7 +178,8 @@ class Reduction:
         assert self.graph is not None
         tails = Tails(self.graph, cutoffs)
         settled = True
-        for name, [needed] in tails.least_bounds(self.graph.evaluate(self.point)).items():
+        tables = Program(tails.inputs, tails.tables)(*self.graph.arguments(self.point))
+        for name, [needed] in tails.least_bounds(tables).items():
             low, bound, guard = cutoffs[name]
             width = max(_BOUND_MARGIN * (needed - low + 4), bound - low)
             if low + _GUARD_MARGIN * width <= guard:

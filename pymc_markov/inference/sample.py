@@ -22,10 +22,11 @@ from pymc_markov.inference.delegation import NoVariablesEngine, PyMCEngine
 from pymc_markov.inference.engine import Chain, Engine
 from pymc_markov.inference.marginal import reduced_model
 from pymc_markov.inference.nuts import NoGradientError, NutsEngine
-from pymc_markov.inference.planning import Marginalize, as_steps, reduce
+from pymc_markov.inference.planning import Marginalize, as_steps, name_steps, reduce
 from pymc_markov.inference.recording import Recorder
 from pymc_markov.inference.reduction import Reduction
 from pymc_markov.inference.running import Job, Outcome, run_chains
+from pymc_markov.inference.scattering import scattered_starts
 from pymc_markov.inference.stepping import SteppingEngine, best_step, free_discrete
 from pymc_markov.inference.tails import BoundTooLowError
 from pymc_markov.inference.trace import assemble
@@ -42,6 +43,15 @@ class ChainError(RuntimeError):
         The chains that finished.
     errors : dict
         The exception of each chain that failed. The first is also this one's ``__cause__``.
+
+    Examples
+    --------
+    >>> with pm.Model():
+    ...     coin = pm.Bernoulli("coin", 0.5)
+    ...     try:
+    ...         idata = sample(chains=2, quiet=True)
+    ...     except ChainError as error:
+    ...         idata = error.idata
     """
 
     idata: xr.DataTree
@@ -89,6 +99,10 @@ def sample(
         These update their own variables, and nothing is summed out.
     var_names : sequence of str, optional
         The variables to store. Latents that these do not need are never drawn.
+    tune, chains, cores, random_seed, initvals, discard_tuned_samples, idata_kwargs, model
+        As for ``pm.sample``.
+    progressbar, progressbar_theme, quiet, compute_convergence_checks, mp_ctx, blas_cores
+        As for ``pm.sample``.
     **options
         ``target_accept``, ``nuts`` and the other arguments of ``pm.sample``.
 
@@ -120,6 +134,7 @@ def sample(
     steps, settings = as_steps(step), arguments.Settings.read(options)
     idata_kwargs = arguments.read_idata_kwargs(idata_kwargs)
     names = arguments.recorded_names(model, var_names)
+    arguments.check_recorded(model, names, idata_kwargs)
     starts = arguments.read_initvals(model, initvals, chains)
     seeds = [int(rng.integers(2**30)) for rng in get_random_generator(random_seed).spawn(chains)]
     log = (lambda message: None) if quiet else _log.info
@@ -128,17 +143,19 @@ def sample(
     bounds: dict[str, int] = {}
     while True:
         reduction = reduce(model, point, marginalize, steps, bounds)
-        log(_headline(reduction))
+        engine, step_names = _engine(reduction, steps, settings)
+        log(headline := _headline(reduction, step_names))
         kept = {rv.name for rv in reduction.kept}
         needed = [{name: x for name, x in start.items() if name in kept} for start in starts]
+        suggested = scattered_starts(reduction, seeds)
         runs = [
-            Chain(index, seeds[index], tune, draws, needed[index], not discard_tuned_samples)
-            for index in range(chains)
+            Chain(i, seeds[i], tune, draws, needed[i], not discard_tuned_samples, suggested[i])
+            for i in range(chains)
         ]
         stored = names + _transformed_names(reduction, names, idata_kwargs)
         n_draws = chains * (draws + tune * (not discard_tuned_samples))
         recorder = Recorder(Completion(reduction, stored, transformed=True), n_draws)
-        job = Job(_engine(reduction, steps, settings), recorder)
+        job = Job(engine, recorder)
         began = time.perf_counter()
         with threadpool_limits(arguments.blas_threads(blas_cores, cores, chains)):
             outcome = run_chains(
@@ -158,7 +175,7 @@ def sample(
         bounds = bounds | {short.name: 2 * short.bound}
 
     attrs: dict[str, Any] = {"sampling_time": time.perf_counter() - began, "tuning_steps": tune}
-    attrs["samplers"] = _headline(reduction)
+    attrs["samplers"] = headline
     if isinstance(random_seed, Integral):
         attrs["random_seed"] = int(random_seed)
     idata = _result(model, outcome, attrs, idata_kwargs)
@@ -169,25 +186,29 @@ def sample(
     return idata
 
 
-def _engine(reduction: Reduction, steps: list[Any], settings: arguments.Settings) -> Engine:
-    """Choose the sampler for the variables that stay in the chain."""
+def _engine(
+    reduction: Reduction, steps: list[Any], settings: arguments.Settings
+) -> tuple[Engine, dict[str, str]]:
+    """Choose the sampler for the variables that stay in the chain, and name their steps."""
     if not reduction.kept:
         reduction.check_feasible()
-        return NoVariablesEngine(sum(value.size for value in reduction.point.values()))
+        return NoVariablesEngine(sum(value.size for value in reduction.point.values())), {}
     is_whole = not (reduction.summed or reduction.forward)
     model = reduction.model if is_whole else reduced_model(reduction)
     if discrete := free_discrete(model, steps):
+        kind = best_step(model, discrete)
         if not (steps or settings.needs_pymc):
-            return SteppingEngine(model, settings.nuts)
-        steps = [best_step(model, discrete)(discrete, model=model), *steps]
+            names = {rv.name: kind.__name__ for rv in discrete}
+            return SteppingEngine(model, kind, settings.nuts), names
+        steps = [kind(discrete, model=model), *steps]
     if steps:
-        return PyMCEngine(model, settings.for_pymc() | {"step": steps})
+        return PyMCEngine(model, settings.for_pymc() | {"step": steps}), name_steps(model, steps)
     if not settings.needs_pymc:
         try:
-            return NutsEngine(model, settings.nuts, settings.jitter_max_retries)
+            return NutsEngine(model, settings.nuts, settings.jitter_max_retries), {}
         except NoGradientError:
             pass
-    return PyMCEngine(model, settings.for_pymc())
+    return PyMCEngine(model, settings.for_pymc()), {}
 
 
 def _result(
@@ -218,14 +239,14 @@ def _transformed_names(
     return [value.name for value in values if value.name not in names]
 
 
-def _headline(reduction: Reduction) -> str:
-    groups = {
-        "Summed out": reduction.summed,
-        "In the chain": reduction.kept,
-        "Drawn afterwards": reduction.forward,
-    }
+def _headline(reduction: Reduction, step_names: Mapping[str, str]) -> str:
+    groups = {"Summed out": [rv.name for rv in reduction.summed]}
+    for rv in reduction.kept:
+        label = f"Updated by {step_names[rv.name]}" if rv.name in step_names else "In the chain"
+        groups.setdefault(label, []).append(rv.name)
+    groups["Drawn afterwards"] = [rv.name for rv in reduction.forward]
     return " ".join(
-        f"{label}: {', '.join(rv.name for rv in rvs[:8])}{', ...' * (len(rvs) > 8)}."
-        for label, rvs in groups.items()
-        if rvs
+        f"{label}: {', '.join(names[:8])}{', ...' * (len(names) > 8)}."
+        for label, names in groups.items()
+        if names
     )

@@ -50,14 +50,14 @@ def best_step(model: pm.Model, variables: Sequence[Variable | str]) -> type[Site
 
 
 class SteppingEngine(Engine):
-    """Updates the discrete variables, and then the others. ``options`` go to ``pm.NUTS``."""
+    """Updates the discrete variables by a ``kind`` of step, the others by NUTS with ``options``."""
 
-    def __init__(self, model: pm.Model, options: dict[str, Any]) -> None:
-        self._model, self._options = model, options
+    def __init__(self, model: pm.Model, kind: type[SiteStep], options: dict[str, Any]) -> None:
+        self._model, self._kind, self._options = model, kind, options
 
     def prepare(self) -> None:
         model, variables = self._model, discrete_rvs(self._model, None)
-        self._discrete = best_step(model, variables)(variables, model=model)
+        self._discrete = self._kind(variables, model=model)
         self._continuous: Any = None
         if not model.continuous_value_vars:
             return

@@ -10,6 +10,7 @@ import numpy as np
 import pymc as pm
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pymc.logprob.transforms import IntervalTransform, LogOddsTransform, LogTransform
 from pytensor.compile.ops import ViewOp
 from pytensor.graph import Apply, Variable, ancestors
 from pytensor.graph.traversal import toposort
@@ -20,6 +21,9 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pymc_markov.factors.evaluate import Program
 from pymc_markov.factors.sites import is_discrete
 from pymc_markov.inference.engine import Arrays
+
+_ELEMENTWISE = IntervalTransform | LogOddsTransform | LogTransform | None
+"""The transforms that leave elements independent, which an ordering does not."""
 
 
 class Switch:
@@ -62,6 +66,8 @@ def find_switches(model: pm.Model, point: Arrays) -> list[Switch]:
     for rv in model.free_RVs:
         op = rv.owner.op
         if is_discrete(rv) or not isinstance(op, RandomVariable) or op.ndim_supp:
+            continue
+        if not isinstance(model.rvs_to_transforms[rv], _ELEMENTWISE):
             continue
         if (is_idle := _idle_condition(model, rv, clients)) is not None:
             switch = Switch(model, rv, is_idle)

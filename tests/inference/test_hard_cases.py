@@ -5,8 +5,12 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from scipy import stats
+from scipy.stats import poisson
 
 import pymc_markov as pmk
+from pymc_markov.inference.planning import reduce
+from pymc_markov.inference.reduction import natural_point
+from pymc_markov.inference.scattering import scattered_starts
 from tests import brute_force
 from tests.inference.checks import assert_follows, assert_mean
 
@@ -50,6 +54,16 @@ CASES = {
     "count with a far mode": (
         lambda: pm.Normal("y", abs(pm.Geometric("x", 0.02) - 160), 1, observed=150),
         range(1, 400),
+    ),
+    "count with a gap in its own law": (
+        lambda: pm.Normal("y", pm.ZeroInflatedPoisson("x", 0.1, 400), 1000, observed=0),
+        range(600),
+    ),
+    "count with a rare far component": (
+        lambda: pm.Normal(
+            "y", pm.Mixture("x", [0.98, 0.02], pm.Poisson.dist([2, 400])), 1000, observed=0
+        ),
+        range(600),
     ),
     "memoryless chain": (lambda: chain([[0.5, 0.5]] * 2, 4), BITS),
     "cycle": (lambda: chain(np.roll(np.eye(3), 1, axis=1), 6), range(3)),
@@ -114,3 +128,29 @@ def test_a_start_outside_the_support_is_refused():
         pm.Categorical("x", [0.2, 0.3, 0.5], initval=7)
     with pytest.raises(ValueError, match="initial value 7 of x"):
         draw(model)
+
+
+def test_a_count_whose_summed_parent_can_send_it_far():
+    with pm.Model() as model:
+        z = pm.Bernoulli("z", 0.2, shape=3)
+        pm.Binomial("y", pm.Poisson("n", pt.switch(z, 500, 2)), 0.001, observed=[0, 0, 1])
+    odds = 0.25 * poisson.pmf([0, 0, 1], 0.5) / poisson.pmf([0, 0, 1], 0.002)
+    assert_mean(draw(model).posterior["z"], odds / (1 + odds))
+
+
+def test_a_prediction_from_a_mixture_visits_both_components():
+    with pm.Model() as model:
+        x = pm.Normal("x", pt.switch(pm.Bernoulli("z", 0.3), 50, -50))
+        pm.Bernoulli("sign", pm.math.sigmoid(x))
+    posterior = draw(model).posterior
+    assert_mean(posterior["x"], -20)
+    assert_mean(posterior["sign"], 0.3)
+    assert [rv.name for rv in pmk.marginalize(model, "z").free_RVs] == ["x", "sign"]
+
+
+def test_chains_start_in_different_components_of_a_latent_mixture():
+    with pm.Model() as model:
+        x = pm.Normal("x", pt.switch(pm.Bernoulli("z", 0.3, shape=5), 50, -50))
+        pm.Normal("y", x, 100, observed=np.zeros(5))
+    first, second = scattered_starts(reduce(model, natural_point(model), "auto", []), [1, 2])
+    assert (first["x"] * second["x"] == -2500).all()

@@ -63,6 +63,21 @@ def test_only_what_a_switch_cancels_is_redrawn(use, idle):
     assert (abs(np.exp(point["b_log__"][point["b_log__"] != before]) - 100) < 30).all()
 
 
+def test_ordered_coefficients_are_not_redrawn_one_by_one():
+    with pm.Model() as model:
+        b = pm.Normal("b", shape=2, transform=pm.distributions.transforms.ordered, initval=[0, 1])
+        pm.Normal("y", pm.Bernoulli("on", 0.5, shape=2) * b, observed=[0, 1])
+    assert not find_switches(model, model.initial_point())
+
+
+def test_the_result_names_the_steps():
+    with pm.Model():
+        x, y = pm.Bernoulli("x", 0.5), pm.Bernoulli("y", 0.5)
+        step = pm.step_methods.CompoundStep([pmk.MetropolisHastings([x]), pmk.Gibbs([y])])
+        samplers = pmk.sample(10, tune=0, step=step, **SAMPLING).posterior.attrs["samplers"]
+    assert samplers == "Updated by MetropolisHastings: x. Updated by Gibbs: y."
+
+
 def test_a_discrete_model_gives_the_same_draws_on_any_number_of_cores():
     with pm.Model():
         s = 2 * pm.Bernoulli("x", 0.5, shape=30) - 1
