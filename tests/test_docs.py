@@ -2,11 +2,15 @@
 
 import re
 import shutil
+import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
+
+import pymc_markov as pmk
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^ *```python\b[^\n]*\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
@@ -44,3 +48,11 @@ def test_blocks_share_a_namespace_and_fail_at_their_own_line(tmp_path):
     with pytest.raises(ZeroDivisionError) as caught:
         run_page(page)
     assert caught.traceback[-1].lineno + 1 == 5
+
+
+def test_the_manual_builds_without_warnings(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    subprocess.run(command, cwd=ROOT, check=True)
+    reference = (tmp_path / "api" / "index.html").read_text(encoding="utf-8")
+    public = [name for name in pmk.__all__ if not name.startswith("_")]
+    assert [name for name in public if f'id="pymc_markov.{name}"' not in reference] == []
