@@ -2,6 +2,7 @@
 
 import _thread
 import multiprocessing
+import signal
 import threading
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 
@@ -59,6 +60,14 @@ def test_a_failed_chain_raises_its_cause_and_keeps_the_others(local):
     assert_same_draws(caught.value.idata, local.sel(chain=[1]))
 
 
+@pytest.fixture
+def keyboard():
+    """Listen for Ctrl-C, which a process started in the background ignores."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
 def interrupt_after(monkeypatch, iterations):
     """Press Ctrl-C once a chain has reported this many iterations."""
     watch, pressed = running._Board.watch, threading.Event()
@@ -75,6 +84,7 @@ def interrupt_after(monkeypatch, iterations):
     monkeypatch.setattr(running._Board, "watch", pressing)
 
 
+@pytest.mark.usefixtures("keyboard")
 def test_ctrl_c_returns_the_draws_so_far(monkeypatch, local):
     interrupt_after(monkeypatch, 1400)
     idata = pmk.sample(10**7, model=two_groups(), var_names=["shift", "z"], **QUIET)
@@ -83,6 +93,7 @@ def test_ctrl_c_returns_the_draws_so_far(monkeypatch, local):
     assert first["z"].equals(local.posterior["z"].sel(chain=[0]))
 
 
+@pytest.mark.usefixtures("keyboard")
 def test_ctrl_c_while_tuning_is_passed_on(monkeypatch):
     interrupt_after(monkeypatch, 0)
     with pytest.raises(KeyboardInterrupt, match="before tuning had ended"):
