@@ -102,7 +102,9 @@ def submodel(
                 variable, transform=transform, default_transform=None, value_var=value
             )
         if old in groups["free_RVs"]:
-            new.set_initval(variable, model.rvs_to_initial_values[old])
+            start = model.rvs_to_initial_values[old]
+            # "prior" would ask for a draw, which an absorbed variable cannot give.
+            new.set_initval(variable, None if old in absorbed and isinstance(start, str) else start)
     return new
 
 
@@ -159,4 +161,8 @@ def _absorbed_logp(op: Absorbed, values: Sequence, *inputs: Variable, **kwargs: 
 
 @register_support_point(Absorbed)
 def _absorbed_start(op: Absorbed, variable: Variable, *inputs: Variable) -> Variable:
-    return support_point(op.restore(inputs))
+    original = op.restore(inputs)
+    try:
+        return support_point(original)
+    except NotImplementedError:  # PyMC would go on to draw from this op, which cannot be done.
+        return original

@@ -10,8 +10,10 @@ from pymc.distributions.distribution import PartialObservedRV
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph import Variable, ancestors
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.xtensor.vectorization import XRV
 
 from pymc_markov.factors.sites import is_discrete
+from pymc_markov.factors.surgery import substitute
 from pymc_markov.internals import default_transform
 
 
@@ -39,7 +41,7 @@ def childless(
         is_multivariate = is_discrete(rv) and isinstance(op, RandomVariable) and op.ndim_supp > 0
         is_wanted = rv not in needed and (is_gap or is_multivariate or rv in wanted)
         if is_wanted and _is_plain(model, rv):
-            remainder = _validity(rv)
+            remainder = _validity(model, rv)
             constrained = set(model.free_RVs).intersection(ancestors([remainder], model.basic_RVs))
             found[rv] = remainder if constrained else None
             needed |= constrained
@@ -65,6 +67,8 @@ def _is_plain(model: pm.Model, rv: Variable) -> bool:
     others = set(model.basic_RVs) - {rv}
     ops = [x.owner.op for x in ancestors([rv], blockers=others) if x.owner and x not in others]
     is_custom = any(isinstance(op, CustomDistRV | CustomSymbolicDistRV) for op in ops)
+    if isinstance(rv.owner.op, XRV):
+        return not is_custom and model.rvs_to_transforms[rv] is None
     if is_custom or not isinstance(rv.owner.op, RandomVariable | pm.SymbolicRandomVariable):
         return False
     # A transform of the user's own, such as an ordering, narrows the distribution.
@@ -72,10 +76,13 @@ def _is_plain(model: pm.Model, rv: Variable) -> bool:
     return type(model.rvs_to_transforms[rv]) in (type(default), type(None))
 
 
-def _validity(rv: Variable) -> Variable:
+def _validity(model: pm.Model, rv: Variable) -> Variable:
     whole = rv.owner.inputs[0] if isinstance(rv.owner.op, PartialObservedRV) else rv
-    value = whole.type()
-    logp = pm.logp(whole, value, warn_rvs=False)
+    # Deriving a density may clone the random variables above it, so plain inputs stand in for them.
+    above = set(model.basic_RVs).intersection(ancestors(whole.owner.inputs, model.basic_RVs))
+    stand_ins, value = {one: one.type() for one in above}, whole.type()
+    logp = pm.logp(*substitute([whole], stand_ins), value, warn_rvs=False)
     checks = [x.owner for x in ancestors([logp]) if isinstance(x.owner_op, CheckParameterValue)]
     conditions = [x for check in checks for x in check.inputs[1:] if value not in ancestors([x])]
-    return pt.add(0.0, *(pt.switch(condition, 0.0, -np.inf) for condition in conditions))
+    total = pt.add(0.0, *(pt.switch(condition, 0.0, -np.inf) for condition in conditions))
+    return substitute([total], {new: old for old, new in stand_ins.items()})[0]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pymc as pm
+import pymc.dims as pmd
 import pytensor.tensor as pt
 import pytest
 from scipy import stats
@@ -154,3 +155,20 @@ def test_chains_start_in_different_components_of_a_latent_mixture():
         pm.Normal("y", x, 100, observed=np.zeros(5))
     first, second = scattered_starts(reduce(model, natural_point(model), "auto", []), [1, 2])
     assert (first["x"] * second["x"] == -2500).all()
+
+
+@pytest.mark.filterwarnings("error::UserWarning:pymc")
+def test_a_predicted_random_walk_leaves_its_parent_to_be_summed():
+    with pm.Model() as model:
+        z = pm.Bernoulli("z", 0.3)
+        pm.GaussianRandomWalk("walk", 100 * z, 1 + z, init_dist=pm.Normal.dist(), steps=1)
+    assert pmk.plan(model)["method"].tolist() == ["independent draws", "drawn afterwards"]
+
+
+def test_a_child_of_a_summed_variable_starts_without_a_support_point():
+    with pm.Model(coords={"item": range(3)}) as model:
+        z = pm.Bernoulli("z", 0.3, dims="item")
+        pm.Normal("x", z, initval="prior")
+        pmd.Normal("named", pmd.as_xtensor(z, dims=("item",)))
+    start = pmk.marginalize(model).initial_point()
+    assert np.isfinite([start["x"], start["named"]]).all()
