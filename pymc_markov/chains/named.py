@@ -56,7 +56,7 @@ def birth_death_chain(up: ArrayLike, down: ArrayLike, size: int | None = None) -
 
 
 def ehrenfest_chain(particles: int) -> MarkovChain:
-    """Return the count in one of two urns, when a random particle changes urn at each step.
+    """Return the count in one of two urns, when one of the ``particles`` changes urn at each step.
 
     Examples
     --------

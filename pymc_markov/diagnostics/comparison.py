@@ -46,6 +46,12 @@ class Comparison:
         caught about nine times in ten. Smaller errors could have gone unseen.
     transitions : DataFrame or None
         If they were tested: each move's exact and estimated probability, and its own p-value.
+
+    Examples
+    --------
+    >>> result = compare_to_exact([[0, 1, 1, 1] * 50], [0.25, 0.75])
+    >>> result.total_variation
+    0.0
     """
 
     def __init__(self, evidence: Evidence) -> None:
@@ -67,6 +73,12 @@ class Comparison:
         ``ess`` and ``r_hat`` are NaN and ``mcse`` comes from the exact probability. ``z`` is near
         ``(estimate - exact) / mcse`` for a well-visited state, and allows for skew in a rare one.
         ``p_value`` is the state's own, with no allowance for the number of states.
+
+        Examples
+        --------
+        >>> result = compare_to_exact([[0, 1, 1, 1] * 50], [0.25, 0.75])
+        >>> result.table["estimate"].tolist()
+        [0.25, 0.75]
         """
         draws, laws, tally = self.evidence.draws, self.evidence.laws, self.evidence.tally
         own, size = slice(laws.n_site_cells), tally.size
@@ -87,7 +99,14 @@ class Comparison:
 
     @cached_property
     def laws(self) -> pd.DataFrame:
-        """One row for each law that was tested: single sites, pairs and the joint law."""
+        """One row for each law that was tested: single sites, pairs and the joint law.
+
+        Examples
+        --------
+        >>> result = compare_to_exact([[0, 1, 1, 1] * 50], [0.25, 0.75])
+        >>> result.laws["states"].tolist()
+        [2]
+        """
         evidence, laws = self.evidence, self.evidence.laws
         labels = evidence.draws.labels
         names = [*labels, *(f"{labels[a]}, {labels[b]}" for a, b in laws.pairs)]
@@ -101,11 +120,25 @@ class Comparison:
         return pd.DataFrame(columns, pd.Index(names + ["all sites"] * laws.has_joint, name="law"))
 
     def to_pandas(self) -> pd.DataFrame:
-        """Return a copy of :attr:`table`."""
+        """Return a copy of :attr:`table`.
+
+        Examples
+        --------
+        >>> result = compare_to_exact([[0, 1, 1, 1] * 50], [0.25, 0.75])
+        >>> result.to_pandas().equals(result.table)
+        True
+        """
         return self.table.copy()
 
     def to_xarray(self) -> xr.DataTree:
-        """Return :attr:`table` as one group for each variable, with its own dimensions."""
+        """Return :attr:`table` as one group for each variable, with its own dimensions.
+
+        Examples
+        --------
+        >>> result = compare_to_exact([[0, 1, 1, 1] * 50], [0.25, 0.75])
+        >>> result.to_xarray()["x"]["estimate"].sel(state=1).item()
+        0.75
+        """
         groups: dict[str, dict[str, xr.DataArray]] = {}
         for name, column in self.table.items():
             fill = 0.0 if name in ("exact", "estimate") else np.nan

@@ -47,6 +47,11 @@ class Report:
     summary : DataFrame
     html : str
         The whole page.
+
+    Examples
+    --------
+    >>> report(np.zeros((2, 10), int)).summary["flag"].tolist()
+    ['frozen']
     """
 
     headline: str

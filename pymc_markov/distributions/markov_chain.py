@@ -143,7 +143,15 @@ class DiscreteMarkovChain(Discrete):
         _law: ChainLaw | None = None,
         **kwargs: Any,
     ) -> TensorVariable:
-        """Create the distribution outside any model. The parameters are those of the class."""
+        """Create the distribution outside any model. The parameters are those of the class.
+
+        Examples
+        --------
+        >>> import pymc as pm
+        >>> flips = DiscreteMarkovChain.dist([[0, 1], [1, 0]], steps=3, init_dist=[1, 0])
+        >>> pm.draw(flips, mode="FAST_COMPILE")
+        array([0, 1, 0, 1])
+        """
         law = _law or _chain_law(
             P,
             _transition_table(P, logit_P, n_lags, time_varying_P),

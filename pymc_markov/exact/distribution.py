@@ -28,6 +28,13 @@ class ExactDistribution:
         The log probability, or density, of the observed data at the given parameters, with the
         discrete variables summed out. Potentials and given discrete values count as data. The
         prior of a given continuous variable counts only if it depends on a summed variable.
+
+    Examples
+    --------
+    >>> with pm.Model() as model:
+    ...     x = pm.Bernoulli("x", 0.3, shape=2)
+    >>> exact_distribution(model).var_names
+    ['x']
     """
 
     def __init__(self, conditional: Conditional) -> None:

@@ -31,89 +31,208 @@ class ClassificationMethods:
 
     @property
     def P(self) -> Matrix:
-        """The read-only transition matrix, with a row per origin: an array, or a CSR array."""
+        """The read-only transition matrix, with a row per origin: an array, or a CSR array.
+
+        Examples
+        --------
+        >>> from pymc_markov import MarkovChain
+        >>> MarkovChain([[0, 1], [1, 0]]).P.tolist()
+        [[0.0, 1.0], [1.0, 0.0]]
+        """
         return self._structure.matrix
 
     @property
     def states(self) -> pd.Index:
-        """The labels; a ``MultiIndex`` if they are tuples of one length."""
+        """The labels; a ``MultiIndex`` if they are tuples of one length.
+
+        Examples
+        --------
+        >>> from pymc_markov import MarkovChain
+        >>> MarkovChain([[0, 1], [1, 0]], ["day", "night"]).states.tolist()
+        ['day', 'night']
+        """
         return self._states
 
     @property
     def n_states(self) -> int:
-        """The number of states."""
+        """The number of states.
+
+        Examples
+        --------
+        >>> from pymc_markov import MarkovChain
+        >>> MarkovChain([[0, 1], [1, 0]]).n_states
+        2
+        """
         return self._structure.size
 
     @property
     def is_irreducible(self) -> bool:
-        """Whether every state can reach every other."""
+        """Whether every state can reach every other.
+
+        Examples
+        --------
+        >>> from pymc_markov import gamblers_ruin_chain
+        >>> gamblers_ruin_chain(3).is_irreducible
+        False
+        """
         return self._structure.n_classes == 1
 
     @property
     def is_aperiodic(self) -> bool:
-        """Whether every recurrent class has period 1."""
+        """Whether every recurrent class has period 1.
+
+        Examples
+        --------
+        >>> from pymc_markov import MarkovChain
+        >>> MarkovChain([[0, 1], [1, 0]]).is_aperiodic
+        False
+        """
         return self.period == 1
 
     @property
     def converges(self) -> bool:
-        """Whether the law tends to one and the same limit from every start."""
+        """Whether the law tends to one and the same limit from every start.
+
+        Examples
+        --------
+        >>> from pymc_markov import MarkovChain
+        >>> MarkovChain([[0, 1], [1, 0]]).lazy().converges
+        True
+        """
         return self._structure.converges
 
     @property
     def is_doubly_stochastic(self) -> bool:
-        """Whether the columns sum to 1 too, so that the uniform law is stationary."""
+        """Whether the columns sum to 1 too, so that the uniform law is stationary.
+
+        Examples
+        --------
+        >>> from pymc_markov import MarkovChain
+        >>> MarkovChain([[0, 1], [1, 0]]).is_doubly_stochastic
+        True
+        """
         return bool(np.abs(self.P.sum(axis=0) - 1).max() < 1e-12)
 
     @property
     def communicating_classes(self) -> list[list[Hashable]]:
-        """The sets of states that reach each other, in the order of their first states."""
+        """The sets of states that reach each other, in the order of their first states.
+
+        Examples
+        --------
+        >>> from pymc_markov import gamblers_ruin_chain
+        >>> gamblers_ruin_chain(3).communicating_classes
+        [[0], [1, 2], [3]]
+        """
         return self._label_each(self._structure.classes)
 
     @property
     def recurrent_classes(self) -> list[list[Hashable]]:
-        """The communicating classes that are never left."""
+        """The communicating classes that are never left.
+
+        Examples
+        --------
+        >>> from pymc_markov import gamblers_ruin_chain
+        >>> gamblers_ruin_chain(3).recurrent_classes
+        [[0], [3]]
+        """
         return self._label_each(self._structure.closed_classes)
 
     @property
     def transient_classes(self) -> list[list[Hashable]]:
-        """The communicating classes that are eventually left for good."""
+        """The communicating classes that are eventually left for good.
+
+        Examples
+        --------
+        >>> from pymc_markov import gamblers_ruin_chain
+        >>> gamblers_ruin_chain(3).transient_classes
+        [[1, 2]]
+        """
         labels = np.flatnonzero(~self._structure.is_closed)
         return self._label_each([self._structure.classes[label] for label in labels])
 
     @property
     def recurrent_states(self) -> list[Hashable]:
-        """The states to which the chain surely returns."""
+        """The states to which the chain surely returns.
+
+        Examples
+        --------
+        >>> from pymc_markov import gamblers_ruin_chain
+        >>> gamblers_ruin_chain(3).recurrent_states
+        [0, 3]
+        """
         return self.states[~self._structure.is_transient].tolist()
 
     @property
     def transient_states(self) -> list[Hashable]:
-        """The states that are visited only finitely often."""
+        """The states that are visited only finitely often.
+
+        Examples
+        --------
+        >>> from pymc_markov import gamblers_ruin_chain
+        >>> gamblers_ruin_chain(3).transient_states
+        [1, 2]
+        """
         return self.states[self._structure.is_transient].tolist()
 
     @property
     def absorbing_states(self) -> list[Hashable]:
-        """The states that are never left."""
+        """The states that are never left.
+
+        Examples
+        --------
+        >>> from pymc_markov import gamblers_ruin_chain
+        >>> gamblers_ruin_chain(3).absorbing_states
+        [0, 3]
+        """
         return self.states[self._structure.is_alone & ~self._structure.is_transient].tolist()
 
     @property
     def period(self) -> int:
-        """The period; with several recurrent classes, the least common multiple of theirs."""
+        """The period; with several recurrent classes, the least common multiple of theirs.
+
+        Examples
+        --------
+        >>> from pymc_markov import MarkovChain
+        >>> MarkovChain([[0, 1], [1, 0]]).period
+        2
+        """
         return math.lcm(*np.unique(self._structure.periods[self._structure.is_closed]).tolist())
 
     @property
     def periods(self) -> pd.Series:
-        """Each state's period, or 0 if it cannot be revisited."""
+        """Each state's period, or 0 if it cannot be revisited.
+
+        Examples
+        --------
+        >>> from pymc_markov import gamblers_ruin_chain
+        >>> gamblers_ruin_chain(3).periods.tolist()
+        [1, 2, 2, 1]
+        """
         return self._series(self._structure.periods[self._structure.labels], "period")
 
     @property
     def cyclic_classes(self) -> list[list[Hashable]]:
-        """The sets of states that the one recurrent class passes through in turn."""
+        """The sets of states that the one recurrent class passes through in turn.
+
+        Examples
+        --------
+        >>> from pymc_markov import ehrenfest_chain
+        >>> ehrenfest_chain(3).cyclic_classes
+        [[0, 2], [1, 3]]
+        """
         members = self._only_closed_class("cyclic_classes")
         return self._label_each([members[at] for at in split_by(self._structure.phases[members])])
 
     @cached_property
     def is_reversible(self) -> bool:
-        """Whether every stationary law is in detailed balance, to a relative 1e-9 on each edge."""
+        """Whether every stationary law is in detailed balance, to a relative 1e-9 on each edge.
+
+        Examples
+        --------
+        >>> from pymc_markov import ehrenfest_chain
+        >>> ehrenfest_chain(3).is_reversible
+        True
+        """
         return all(
             balancing_law(submatrix(self.P, members, members), REVERSIBILITY_TOLERANCE) is not None
             for members in self._structure.larger_classes

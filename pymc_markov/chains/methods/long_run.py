@@ -123,7 +123,14 @@ class LongRunMethods(ClassificationMethods):
 
     @cached_property
     def spectral_gap(self) -> float:
-        """One minus the second largest modulus of an eigenvalue; 0 unless the chain converges."""
+        """One minus the second largest modulus of an eigenvalue; 0 unless the chain converges.
+
+        Examples
+        --------
+        >>> from pymc_markov import MarkovChain
+        >>> round(MarkovChain([[0.9, 0.1], [0.2, 0.8]]).spectral_gap, 9)
+        0.3
+        """
         return Spectrum(self._structure, self._laws).gap() if self.converges else 0.0
 
     def total_variation(self, n: int, start: Start | None = None) -> pd.Series:
@@ -147,6 +154,8 @@ class LongRunMethods(ClassificationMethods):
 
     def mixing_time(self, eps: float = 0.25, start: Start | None = None) -> int:
         """Return the fewest steps after which :meth:`total_variation` is at most ``eps``.
+
+        By default the chain begins at the worst state. ``start`` gives a state or a law instead.
 
         Examples
         --------
