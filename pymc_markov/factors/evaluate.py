@@ -159,7 +159,7 @@ _FUNCTIONS: dict[type, Callable] = {
     ps.Clip: np.clip,
     ps.Cast: np.asarray,
     ps.Identity: np.asarray,
-    ps.Second: lambda model, x: np.broadcast_arrays(model, x)[1],
+    ps.Second: lambda model, x: np.broadcast_to(x, np.broadcast(model, x).shape),
     Softplus: partial(np.logaddexp, 0.0),
     Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
 }
