@@ -11,6 +11,7 @@ from multiprocessing.context import BaseContext
 from typing import Any, NamedTuple
 
 import cloudpickle
+import numpy as np
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.theme import Theme
@@ -32,12 +33,21 @@ class Job:
     def prepare(self) -> None:
         with COMPILING:
             if not self.prepared:
+                _keep_freed_memory()
                 self.engine.prepare()
                 self.prepared = True
 
     def run(self, chain: Chain, watch: Watch) -> Record:
         self.prepare()
         return self.recorder.record(chain, self.engine.run(chain, watch))
+
+
+def _keep_freed_memory() -> None:
+    """Spare each gradient the page faults of taking its large arrays anew from the system.
+
+    glibc keeps freed blocks up to the size of the largest that it has seen, if under 32 MiB.
+    """
+    np.empty(30 * 2**20, np.uint8)
 
 
 class Outcome(NamedTuple):
