@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from pymc_markov.chains.labels import as_count
 from pymc_markov.exact.conditional import Bounds, Conditional, Probe, require_feasible
 from pymc_markov.factors.evaluate import evaluate
-from pymc_markov.factors.sites import SiteVariable, discrete_rvs
+from pymc_markov.factors.sites import SiteVariable, discrete_rvs, labelled_axes
 from pymc_markov.kernels.family import Floats
 
 MAX_LISTED_STATES = 2**22
@@ -169,13 +169,8 @@ class ExactDistribution:
 
     def _label(self, name: str, values: np.ndarray, leading: tuple[str, ...] = ()) -> xr.DataArray:
         """Attach the dimensions and coordinates that ``pm.sample`` would."""
-        model, shape = self.conditional.model, values.shape[len(leading) :]
-        named = model.named_vars_to_dims.get(name) or [None] * len(shape)
-        dims = [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(named)]
-        coords = {
-            dim: pd.Index(model.coords.get(dim) or range(length), tupleize_cols=False)
-            for dim, length in zip(dims, shape, strict=True)
-        }
+        dims, labels = labelled_axes(self.conditional.model, name, values.shape[len(leading) :])
+        coords = {dim: pd.Index(own, tupleize_cols=False) for dim, own in labels.items()}
         return xr.DataArray(values, coords, [*leading, *dims], name)
 
 

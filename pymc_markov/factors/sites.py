@@ -114,6 +114,16 @@ def discrete_rvs(model: pm.Model, variables: Sequence[Variable | str] | Any) -> 
     return list(dict.fromkeys(found))
 
 
+def labelled_axes(
+    model: pm.Model, name: str, shape: tuple[int, ...]
+) -> tuple[tuple[str, ...], dict[str, Any]]:
+    """Return the dims and coords that PyMC gives a variable's draws."""
+    given = model.named_vars_to_dims.get(name) or (None,) * len(shape)
+    dims = tuple(dim or f"{name}_dim_{axis}" for axis, dim in enumerate(given))
+    sizes = zip(dims, shape, strict=True)
+    return dims, {dim: list(model.coords.get(dim) or range(size)) for dim, size in sizes}
+
+
 def _site_limits(support: Bounds, shape: tuple[int, ...]) -> Ints:
     low, high = np.broadcast_arrays(np.ceil(support.low), np.floor(support.high))
     if low.size > 1 and np.isfinite(widths := high - low + 1).all():

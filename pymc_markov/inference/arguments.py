@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from inspect import signature
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
+from pymc_markov.chains.labels import as_count
 from pymc_markov.factors.evaluate import evaluate
 from pymc_markov.factors.inputs import Inputs
 from pymc_markov.factors.sites import Sites, is_discrete
@@ -72,13 +72,6 @@ class Settings:
         return {"jitter_max_retries": self.jitter_max_retries, **nuts, **self.others}
 
 
-def check_counts(**counts: Any) -> None:
-    for name, count in counts.items():
-        least = 0 if name == "tune" else 1
-        if not isinstance(count, Integral) or count < least:
-            raise ValueError(f"{name} must be a whole number of at least {least}, got {count!r}.")
-
-
 def check_executor(executor: Any) -> None:
     if not isinstance(executor, Executor | None):
         raise ValueError(
@@ -97,9 +90,8 @@ def blas_threads(blas_cores: Any, cores: int, chains: int) -> int | None:
     """Share the BLAS threads among the chains that run at once."""
     if blas_cores is None:
         return None
-    if blas_cores != "auto":
-        check_counts(blas_cores=blas_cores)
-    return max(1, (cores if blas_cores == "auto" else blas_cores) // min(cores, chains))
+    total = cores if blas_cores == "auto" else as_count(blas_cores, "blas_cores", 1)
+    return max(1, total // min(cores, chains))
 
 
 def read_initvals(

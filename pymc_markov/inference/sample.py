@@ -15,6 +15,7 @@ from pymc.util import RandomState, get_random_generator
 from rich.theme import Theme
 from threadpoolctl import threadpool_limits
 
+from pymc_markov.chains.labels import as_count
 from pymc_markov.inference import arguments
 from pymc_markov.inference.completion import Completion
 from pymc_markov.inference.convergence import warn_about_convergence
@@ -126,10 +127,9 @@ def sample(
     model = pm.modelcontext(model)
     if not model.free_RVs:
         raise ValueError("The model has no free variables to sample.")
-    cores = min(4, os.cpu_count() or 1) if cores is None else cores
-    chains = max(2, cores) if chains is None else chains
-    tune = 1000 if tune is None else tune
-    arguments.check_counts(draws=draws, tune=tune, chains=chains, cores=cores)
+    cores = min(4, os.cpu_count() or 1) if cores is None else as_count(cores, "cores", 1)
+    chains = max(2, cores) if chains is None else as_count(chains, "chains", 1)
+    draws, tune = as_count(draws, "draws", 1), 1000 if tune is None else as_count(tune, "tune")
     arguments.check_executor(executor)
     steps, settings = as_steps(step), arguments.Settings.read(options)
     idata_kwargs = arguments.read_idata_kwargs(idata_kwargs)

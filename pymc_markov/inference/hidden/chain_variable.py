@@ -13,6 +13,7 @@ from pytensor.tensor import TensorVariable
 from pymc_markov.distributions.law import ChainLaw
 from pymc_markov.distributions.present import fixed_entries, present_shape
 from pymc_markov.distributions.random_variable import DiscreteMarkovChainRV
+from pymc_markov.factors.sites import labelled_axes
 
 
 @dataclass(frozen=True)
@@ -61,14 +62,6 @@ def gaps(model: pm.Model, variable: TensorVariable) -> np.ndarray:
     return fixed_entries(graph_replace(variable, marks, strict=False)) == 1
 
 
-def labelled_axes(model: pm.Model, variable: TensorVariable) -> tuple[tuple[str, ...], dict]:
-    """Return the dims and coords that PyMC gives a variable's draws."""
-    given = model.named_vars_to_dims.get(variable.name) or (None,) * variable.ndim
-    dims = tuple(dim or f"{variable.name}_dim_{axis}" for axis, dim in enumerate(given))
-    sizes = zip(dims, present_shape(variable), strict=True)
-    return dims, {dim: list(model.coords.get(dim) or range(size)) for dim, size in sizes}
-
-
 def find_chain(model: pm.Model, name: str) -> ChainVariable:
     """Return the chain called ``name``."""
     chains = {
@@ -88,7 +81,7 @@ def find_chain(model: pm.Model, name: str) -> ChainVariable:
         seen = ... if path is rv else ~gaps(model, path)
         observed[seen] = fixed_entries(model.rvs_to_values[parts[0]])
     k = present_shape(law.P)[-1]
-    dims, coords = labelled_axes(model, path)
+    dims, coords = labelled_axes(model, name, observed.shape)
     state_dim = f"{name}_state" if "state" in dims else "state"
     coords[state_dim] = _state_labels(model, law.P, k)
     return ChainVariable(path, parts, law, observed, k, dims, coords, state_dim)

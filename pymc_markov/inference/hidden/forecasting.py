@@ -14,13 +14,14 @@ from pytensor.graph import Variable, ancestors, graph_replace
 from pytensor.tensor import TensorVariable
 from pytensor.xtensor.type import XTensorType
 
+from pymc_markov.chains.labels import as_count
 from pymc_markov.distributions.present import fixed_entries, present_shape
+from pymc_markov.factors.sites import labelled_axes
 from pymc_markov.inference.batching import Batched
 from pymc_markov.inference.engine import batch_length
 from pymc_markov.inference.hidden.chain_variable import (
     ChainVariable,
     find_chain,
-    labelled_axes,
     split_parts,
 )
 from pymc_markov.inference.hidden.lengthening import Lengthened
@@ -78,8 +79,7 @@ def forecast(
     """
     model, posterior = pm.modelcontext(model), Posterior(idata)
     chain, rng = find_chain(model, var_name), np.random.default_rng(random_seed)
-    if not isinstance(steps, int | np.integer) or steps < 1:
-        raise ValueError(f"steps must be a positive integer, got {steps!r}.")
+    steps = as_count(steps, "steps", 1)
     if times is not None and len(times) != steps:
         raise ValueError(f"times must label the {steps} new steps, got {len(times)} labels.")
     var_names = [var_names] if isinstance(var_names, str) else var_names
@@ -88,7 +88,7 @@ def forecast(
 
     past = _Past(model, chain, posterior, rng)
     longer = _longer_inputs(model, chain, data or {}, steps)
-    lengthened = Lengthened(model, chain.shape[-1], int(steps), past.stand_in, longer)
+    lengthened = Lengthened(model, chain.shape[-1], steps, past.stand_in, longer)
     wanted = _emissions(model, chain) if var_names is None else [model[x] for x in var_names]
 
     if any(isinstance(x.type, XTensorType) for x in ancestors([chain.path, *wanted])):
@@ -116,7 +116,7 @@ def forecast(
     draws = past.run([future for _, future in futures.values()], posterior.size)
     results = {}
     for (variable, (axis, _)), values in zip(futures.items(), draws, strict=True):
-        dims, coords = labelled_axes(model, variable)
+        dims, coords = labelled_axes(model, variable.name, present_shape(variable))
         count = values.shape[1 + axis]
         named = times is not None and count == steps
         coords[dims[axis]] = times if named else _next_labels(coords[dims[axis]], count)

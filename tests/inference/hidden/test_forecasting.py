@@ -213,7 +213,7 @@ def test_time_labels_are_continued(labels, expected):
         (lambda x: x, {"data": {"w": [1, 2]}}, "data names 'w'"),
         (lambda x: 0, {"var_names": ["w"]}, "no variable 'w'"),
         (lambda x: 0, {"times": [1]}, "label the 2 new steps"),
-        (lambda x: 0, {"steps": 0}, "positive integer"),
+        (lambda x: 0, {"steps": 0}, "whole number of at least 1"),
     ],
 )
 def test_what_cannot_be_continued_is_named(shift, options, message):
