@@ -22,6 +22,7 @@ from pytensor.tensor.basic import ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Reshape, SpecifyShape
+from pytensor.tensor.subtensor import Subtensor, indices_from_subtensor
 
 
 class Program:
@@ -101,6 +102,9 @@ def implement(node: Apply) -> Callable:
         kept = [None if axis == "x" else slice(None) for axis in op.new_order]
         index = (*kept, *[0] * len(op.drop))
         return lambda x: np.asarray(x).transpose(order)[index]
+    if isinstance(op, Subtensor) and all(isinstance(x, Constant) for x in node.inputs[1:]):
+        key = indices_from_subtensor([int(x.data) for x in node.inputs[1:]], op.idx_list)
+        return lambda x, *_: np.asarray(x[key])
     if isinstance(op, Reshape):
         return lambda x, shape: x.reshape(shape)
     if isinstance(op, SpecifyShape | ScalarFromTensor | TensorFromScalar):

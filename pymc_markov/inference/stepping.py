@@ -34,7 +34,7 @@ _STAT_NAMES = {
     "mean_tree_accept": "acceptance_rate",
 }
 # An indicator can only turn on when its coefficient has a fitting value, so it is offered several.
-_SWEEPS_WITH_SWITCHES = 6
+_SWEEPS_WITH_SWITCHES = 3
 _MAX_BATCH = 256
 
 

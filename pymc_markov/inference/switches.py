@@ -51,7 +51,7 @@ class Switch:
         if self._forward:
             [new] = self._forward(np.asarray(new), *values)
         point[self.name] = np.where(is_idle & np.isfinite(new), new, old).astype(old.dtype)
-        return is_idle
+        return np.broadcast_to(is_idle, old.shape)
 
 
 def find_switches(model: pm.Model, point: Arrays) -> list[Switch]:
@@ -71,7 +71,9 @@ def find_switches(model: pm.Model, point: Arrays) -> list[Switch]:
             continue
         if (is_idle := _idle_condition(model, rv, clients)) is not None:
             switch = Switch(model, rv, is_idle)
-            if switch.idle(point).shape == point[switch.name].shape:
+            # An element that is broadcast has several switches, and is idle only if all are off.
+            shape = point[switch.name].shape
+            if np.broadcast_shapes(switch.idle(point).shape, shape) == shape:
                 switches.append(switch)
     return switches
 
@@ -93,9 +95,9 @@ def _idle_condition(
         op, output = getattr(node.op, "scalar_op", None), node.outputs[0]
         gates = [x for x in node.inputs if is_gate(x)]
         if isinstance(op, ps.Mul) and gates:
-            return pt.broadcast_to(pt.eq(gates[0], 0), output.shape)
+            return pt.eq(gates[0], 0)
         if isinstance(op, ps.Switch) and node.inputs[0] in gates:
             is_taken = pt.neq if variable is node.inputs[1] else pt.eq
-            return pt.broadcast_to(~is_taken(node.inputs[0], 0), output.shape)
+            return ~is_taken(node.inputs[0], 0)
         variable = output
     return None
