@@ -3,6 +3,7 @@ strict: true
 theme:
   name: readthedocs
   highlightjs: false
+extra_css: [tables.css]
 markdown_extensions:
   - pymdownx.highlight:
       noclasses: true

@@ -4,7 +4,7 @@ from pymc_markov.inference.hidden import decode, forecast, log_likelihood, relab
 from pymc_markov.inference.marginal import marginalize
 from pymc_markov.inference.planning import plan
 from pymc_markov.inference.recovery import recover
-from pymc_markov.inference.sample import ChainError, sample
+from pymc_markov.inference.sampling import ChainError, sample
 
 __all__ = [
     "ChainError",
