@@ -17,7 +17,7 @@ SAMPLING = {"chains": 4, "cores": 1, "random_seed": 1, "quiet": True}
 
 def rainfall(path):
     """Infer how one day's rain at Alofi follows another's."""
-    days, states = pmk.encode(pd.read_csv(path, dtype=str)["rain"])
+    days, states = pmk.encode(pd.read_csv(path, usecols=["rain"], dtype=str)["rain"])
     with pm.Model():
         P = pmk.TransitionMatrix("P", states)
         pmk.DiscreteMarkovChain(
@@ -33,7 +33,7 @@ def rainfall(path):
 
 def change_point(path):
     """Find the last year of frequent coal-mine explosions, with Gibbs beside NUTS."""
-    coal = pd.read_csv(path).sort_values("year")
+    coal = pd.read_csv(path, usecols=["year", "disasters"], dtype=int).sort_values("year")
     years, disasters = coal["year"].to_numpy(), coal["disasters"].to_numpy()
     with pm.Model():
         year = pm.DiscreteUniform("year", years[0], years[-2])
@@ -53,7 +53,7 @@ def change_point(path):
 
 def karate_club(path):
     """Sample where a random walk among friends spends its time, with a lopsided proposal."""
-    edges = pd.read_csv(path)
+    edges = pd.read_csv(path, usecols=["source", "target"], dtype=int)
     friends = np.zeros((edges.to_numpy().max() + 1,) * 2)
     friends[edges["source"], edges["target"]] = friends[edges["target"], edges["source"]] = 1
     walk = pmk.MarkovChain.from_counts(friends)
