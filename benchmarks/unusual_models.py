@@ -35,7 +35,12 @@ def many_categories(size=1000, seed=0, categories=200):
     y = rng.normal(3 * rng.choice(rungs, size, p=weights / weights.sum()), 0.5)
     with pm.Model() as model:
         z = pm.Categorical("z", logit_p=pm.Normal("tilt") * rungs, shape=size)
-        pm.Normal("y", pm.Gamma("reach", 9, 3) * pt.as_tensor(rungs)[z], 0.5, observed=y)
+        pm.Normal(
+            "y",
+            pm.Gamma("reach", np.float64(9), np.float64(3)) * pt.as_tensor(rungs)[z],
+            0.5,
+            observed=y,
+        )
     return Workload(model, "z", ["tilt", "reach"], {}, {})
 
 

@@ -323,7 +323,7 @@ def deterministic_nodes():
 
 @style
 def multinomial():
-    pm.Multinomial("m", 3, P[1])
+    pm.Multinomial("m", np.int64(3), P[1])  # PyMC 6.3 takes the log of a plain 3! in float32
     return {"m": range(4)}
 
 

@@ -41,7 +41,7 @@ def test_pymc_dispatches_on_what_is_registered():
     size = pt.lscalar()
     _, rv = Marked()(size=(size,), rng=pt.random.shared_rng(seed=0), return_next_rng=True)
     assert pm.logp(rv, [0]).data == -7
-    assert support_point(rv).data == 8
+    assert support_point(rv).eval(mode="FAST_COMPILE") == 8
     assert change_dist_size(rv, (3,)).data == 9
     assert vectorize_graph(rv, {size: pt.lvector()}).type.shape == (2,)
 

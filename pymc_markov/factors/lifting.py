@@ -269,19 +269,16 @@ def _identity(index: Value) -> Any:
 def _slice(source: Variable, index: Index) -> Variable | None:
     """Write a gather as slices and a transposition if it is one: those cost nothing."""
     ndim = max((i.ndim for i in index), default=0)
-    key: list[int | slice] = []
-    axes = []
+    # No integer indices: PyTensor 3.3 can mistake their gradient for a diagonal matrix.
+    key: list[slice] = []
+    sources: dict[int, int] = {}
     for positions, length in zip(index, shape_of(source), strict=True):
         first, flat = int(positions.flat[0]), positions.ravel()
-        if positions.size == 1:
-            key.append(first)
-            continue
-        if max(positions.shape) < flat.size or (np.diff(flat) != 1).any():
-            return None
-        axes.append(ndim - positions.ndim + int(np.argmax(positions.shape)))
+        if positions.size > 1:
+            axis = ndim - positions.ndim + int(np.argmax(positions.shape))
+            if max(positions.shape) < flat.size or (np.diff(flat) != 1).any() or axis in sources:
+                return None
+            sources[axis] = len(key)
         key.append(slice(None) if flat.size == length else slice(first, first + flat.size))
-    if len(set(axes)) < len(axes):
-        return None
     sliced = source if all(k == slice(None) for k in key) else source[*key]
-    order = [axes.index(axis) if axis in axes else "x" for axis in range(ndim)]
-    return sliced.dimshuffle(order) if axes else sliced
+    return sliced.dimshuffle([sources.get(axis, "x") for axis in range(ndim)] if sources else [])
